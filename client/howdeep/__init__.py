@@ -1,0 +1,22 @@
+"""Which layer of a neural network sees images the way people do?"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from howdeep_proto import __version__
+from howdeep_proto.errors import HowdeepError
+
+if TYPE_CHECKING:
+    from howdeep.analyzing import analyze
+    from howdeep.extracting import Features, extract
+
+__all__ = ["Features", "HowdeepError", "__version__", "analyze", "extract"]
+
+_MODULES = {"analyze": "analyzing", "extract": "extracting", "Features": "extracting"}
+
+
+def __getattr__(name: str) -> Any:
+    # Imported on first use, so that `howdeep --help` stays quick.
+    if name not in _MODULES:
+        raise AttributeError(f"module 'howdeep' has no attribute {name!r}")
+    return getattr(import_module(f"howdeep.{_MODULES[name]}"), name)

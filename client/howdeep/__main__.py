@@ -1,0 +1,3 @@
+from howdeep.cli import main
+
+main()

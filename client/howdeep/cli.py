@@ -1,0 +1,59 @@
+"""The `howdeep` command: its table of sub-commands, and how errors reach the user."""
+
+import sys
+from typing import NoReturn
+
+from cyclopts import App, CycloptsError, Parameter
+
+from howdeep import __version__
+from howdeep_proto.errors import HowdeepError, validation_message
+
+# Name -> (object under howdeep.commands, summary). Only the command that runs is imported.
+COMMANDS = {
+    "demo": ("demo:demo", "Run a whole analysis on drawn stimuli and simulated observers."),
+    "analyze": ("analyze:analyze", "Find the layer that agrees best with people."),
+    "behavior": ("behavior:behavior", "Summarise a trial table: accuracy, d' and RT."),
+    "report": ("report:report", "Redraw the figures and the report of an analysis folder."),
+    "extract": ("extract:extract", "Write layer activations to an .npz or .h5 file."),
+    "preview": ("preview:preview", "Write images exactly as a network sees them."),
+    "models": ("models:app", "List the models, or add your own weights."),
+    "layers": ("models:layers", "List a model's layers."),
+    "finetune": ("finetune:finetune", "Train a network on two classes and give it a name."),
+    "stimuli": ("stimuli:stimuli", "Build balanced stimulus sets from photographs."),
+    "experiment": ("experiment:app", "Run the experiment in browsers and export its trials."),
+    "simulate": ("simulate:simulate", "Simulate observers who rely on one layer."),
+    "power": ("simulate:power", "How many participants tell a layer from the last one?"),
+    "jobs": ("jobs:app", "List, follow, fetch, cancel or delete analyses on a server."),
+    "serve": ("serve:app", "Start the extractor or the analysis service."),
+}
+
+app = App(
+    name="howdeep",
+    help="Which layer of a neural network sees images the way people do?",
+    version=__version__,
+    default_parameter=Parameter(negative_iterable=(), negative_none=()),
+)
+for position, (name, (target, summary)) in enumerate(COMMANDS.items()):
+    app.command(f"howdeep.commands.{target}", name=name, help=summary, sort_key=position)
+
+
+def main() -> None:
+    try:
+        app(exit_on_error=False, print_error=False)
+    except Exception as error:
+        _explain(error)
+
+
+def _explain(error: Exception) -> NoReturn:
+    """Exits with one line for what a user can mend. A bug keeps its traceback."""
+    from pydantic import ValidationError
+
+    invalid = error.__cause__ if isinstance(error, CycloptsError) else error
+    if isinstance(invalid, ValidationError):
+        message = validation_message(invalid.errors())
+    elif isinstance(error, HowdeepError | CycloptsError | OSError):
+        message = str(error)
+    else:
+        raise error
+    print("howdeep:", " ".join(message.splitlines()), file=sys.stderr)
+    sys.exit(2 if isinstance(error, CycloptsError) else 1)

@@ -1,0 +1,13 @@
+"""Flags that several commands share."""
+
+from typing import Annotated
+
+from cyclopts import Parameter
+
+Flattened = Parameter(name="*")
+"""Turns each field of an options model into a flag."""
+
+ExtractorUrl = Annotated[
+    str | None,
+    Parameter(help="Take features from the extractor at this URL, not from this process."),
+]

@@ -1,0 +1,80 @@
+"""Errors meant for users: one line that names the thing and the way out."""
+
+from collections.abc import Iterable, Mapping
+from difflib import get_close_matches
+from typing import Any
+
+
+class HowdeepError(Exception):
+    """`status` is what a service answers with; the CLI prints the message and exits with 1."""
+
+    status = 500
+
+
+class InputError(HowdeepError):
+    status = 422
+
+
+class UnauthorizedError(HowdeepError):
+    status = 401
+
+
+class ForbiddenError(HowdeepError):
+    status = 403
+
+
+class NotFoundError(HowdeepError):
+    status = 404
+
+
+class ConflictError(HowdeepError):
+    status = 409
+
+
+class TooLargeError(HowdeepError):
+    status = 413
+
+
+class BusyError(HowdeepError):
+    status = 429
+
+
+class MissingDependencyError(HowdeepError):
+    """Weights, a device or a package can't be had here. Trying again will not help."""
+
+    status = 424
+
+
+class UnavailableError(HowdeepError):
+    """A service can't be reached or is shutting down. Trying again may help."""
+
+    status = 503
+
+
+def error_for(status: int, message: str) -> HowdeepError:
+    """The error that a service raised, rebuilt on the client's side."""
+    kinds = {kind.status: kind for kind in HowdeepError.__subclasses__()}
+    return kinds.get(status, HowdeepError)(message)
+
+
+def listing(names: Iterable[object], most: int = 5) -> str:
+    """`'a', 'b' and 3 more`. Quoting keeps users' text on one line."""
+    quoted = [repr(str(name)) for name in names]
+    rest = f" and {len(quoted) - most} more" if len(quoted) > most else ""
+    return ", ".join(quoted[:most]) + rest
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """` Did you mean 'x'?`, or nothing when no known name is close."""
+    close = get_close_matches(name.lower(), list(known), n=1)
+    return f" Did you mean {close[0]!r}?" if close else ""
+
+
+def validation_message(problems: Iterable[Mapping[str, Any]]) -> str:
+    """Pydantic's `errors()` as one line."""
+    lines = []
+    for problem in problems:
+        field = ".".join(str(part) for part in problem["loc"] if part not in ("body", "query"))
+        reason = problem["msg"].removeprefix("Value error, ")
+        lines.append(f"{field}: {reason}" if field else reason)
+    return "; ".join(lines[:5])

@@ -1,0 +1,104 @@
+"""Decides who gets in, before a byte of the body is read."""
+
+import ipaddress
+import secrets
+from urllib.parse import urlsplit
+
+from starlette.datastructures import Headers
+from starlette.responses import JSONResponse
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from howdeep_proto import limits
+from howdeep_proto.errors import (
+    BusyError,
+    ForbiddenError,
+    HowdeepError,
+    TooLargeError,
+    UnauthorizedError,
+)
+from howdeep_proto.settings import Settings
+
+PROBE_PATHS = ("/health", "/ready")
+_ADVICE = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}
+
+
+def error_reply(status: int, message: str) -> JSONResponse:
+    text = message.encode(errors="backslashreplace").decode()
+    return JSONResponse({"detail": text}, status, _ADVICE.get(status))
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+class Gate:
+    """ASGI middleware: Host, Origin, key, body size, and a bound on requests that carry work."""
+
+    def __init__(self, app: ASGIApp, settings: Settings) -> None:
+        self._app = app
+        self._settings = settings
+        self._open_bodies: list[int] = []
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        headers = Headers(scope=scope)
+        try:
+            self._check_address(headers)
+            if scope["path"] not in PROBE_PATHS:
+                self._check_key(headers)
+            size = self._admit(headers) if scope["method"] in ("POST", "PUT") else None
+        except HowdeepError as error:
+            return await error_reply(error.status, str(error))(scope, receive, send)
+        try:
+            await self._app(scope, receive, send)
+        finally:
+            if size is not None:
+                self._open_bodies.remove(size)
+
+    def _check_address(self, headers: Headers) -> None:
+        """Keeps web pages out: they can post to localhost, or point a name of theirs at it."""
+        host, origin = headers.get("host", "").lower(), headers.get("origin")
+        if origin is not None and origin.lower().partition("://")[2] != host:
+            raise ForbiddenError(f"Requests from the web page {origin!r} are refused.")
+        allowed = [name.lower() for name in self._settings.allowed_hosts]
+        if self._settings.api_key and not allowed:
+            return  # A page that borrows a name still lacks the key.
+        try:
+            name = urlsplit(f"//{host}").hostname or ""
+        except ValueError:
+            name = ""
+        if not is_loopback(name) and name not in allowed:
+            raise ForbiddenError(f"Unknown host {host!r}. Add it to HOWDEEP_ALLOWED_HOSTS.")
+
+    def _check_key(self, headers: Headers) -> None:
+        if self._settings.api_key is None:
+            return
+        scheme, _, key = headers.get("authorization", "").partition(" ")
+        expected = self._settings.api_key.get_secret_value().encode()
+        if scheme.lower() != "bearer" or not secrets.compare_digest(
+            key.encode("latin-1"), expected
+        ):
+            raise UnauthorizedError(
+                "This service needs its key: set HOWDEEP_API_KEY, or send the header "
+                "'Authorization: Bearer KEY'."
+            )
+
+    def _admit(self, headers: Headers) -> int:
+        unstated = limits.MAX_BODY_BYTES if "transfer-encoding" in headers else 0
+        size = int(headers.get("content-length", unstated))
+        if size > limits.MAX_BODY_BYTES:
+            raise TooLargeError(
+                f"The request has {size // limits.MEGABYTE} MB, over the limit of "
+                f"{limits.MAX_BODY_BYTES // limits.MEGABYTE} MB. Send it in parts."
+            )
+        if (
+            len(self._open_bodies) >= limits.MAX_OPEN_REQUESTS
+            or sum(self._open_bodies) + size > limits.MAX_OPEN_BODY_BYTES
+        ):
+            raise BusyError("The queue is full. Try again after Retry-After seconds.")
+        self._open_bodies.append(size)
+        return size

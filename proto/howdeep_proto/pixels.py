@@ -1,0 +1,129 @@
+"""From the bytes of an image file to the pixels that a network sees."""
+
+import io
+import warnings
+
+import numpy as np
+import PIL
+from numpy.typing import NDArray
+from PIL import Image, ImageOps
+
+from howdeep_proto.errors import InputError, TooLargeError
+from howdeep_proto.limits import MAX_IMAGE_PIXELS
+from howdeep_proto.messages import InputFormat, Preprocessing
+
+DECODER_VERSION = f"1/pillow-{PIL.__version__}"
+"""Part of every cache key: raise the first number when this file changes any pixel."""
+
+Pixels = NDArray[np.uint8]
+
+# Without this list Pillow hands EPS files to Ghostscript.
+_FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP", "GIF", "PPM")
+_RESAMPLING = {"bilinear": Image.Resampling.BILINEAR, "bicubic": Image.Resampling.BICUBIC}
+
+# Our own limit is lower and is an error.
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+
+
+def network_input(data: bytes, name: str, options: Preprocessing, format: InputFormat) -> Pixels:
+    """(size, size, 3): exactly what the network gets, before its normalisation."""
+    return np.asarray(prepare(decode(data, name, options.background), options, format))
+
+
+def decode(data: bytes, name: str, background: str = "#ffffff") -> Image.Image:
+    """The first frame as upright 8-bit RGB, with transparency laid on `background`."""
+    too_large = TooLargeError(
+        f"The image {name!r} has over {MAX_IMAGE_PIXELS // 10**6} megapixels. Scale it down."
+    )
+    try:
+        image: Image.Image = Image.open(io.BytesIO(data), formats=_FORMATS)
+        if image.width * image.height > MAX_IMAGE_PIXELS:
+            raise too_large
+        _rescale_transparent_colour(image, data)
+        image.load()
+        ImageOps.exif_transpose(image, in_place=True)
+        if image.mode == "F" or image.mode.startswith("I"):
+            image = _to_8_bits(image, name)
+        if image.has_transparency_data:
+            canvas = Image.new("RGBA", image.size, background)
+            image = Image.alpha_composite(canvas, image.convert("RGBA"))
+        return image if image.mode == "RGB" else image.convert("RGB")
+    except (InputError, TooLargeError):
+        raise
+    except Image.DecompressionBombError as error:
+        raise too_large from error
+    except Exception as error:  # Pillow's readers raise nearly any type on a damaged file.
+        unknown = isinstance(error, Image.UnidentifiedImageError)
+        reason = (
+            "not a JPEG, PNG, TIFF, WebP, BMP, GIF or PNM that can be read" if unknown else error
+        )
+        raise InputError(
+            f"Can't decode the image {name!r} ({reason}). Save it again or remove it."
+        ) from error
+
+
+def prepare(image: Image.Image, options: Preprocessing, format: InputFormat) -> Image.Image:
+    """An RGB image as a square of the model's size."""
+    size, resampling = format.size, _RESAMPLING[format.interpolation]
+    target = (size, size)
+    if options.fit == "crop":
+        side = min(image.size)
+        left, top = (image.width - side) // 2, (image.height - side) // 2
+        image = image.crop((left, top, left + side, top + side))
+    elif options.fit == "pad":
+        scale = size / max(image.size)
+        target = (max(1, round(image.width * scale)), max(1, round(image.height * scale)))
+    image = image.resize(target, resampling)
+    if options.luminance is not None:
+        image = _shift_luminance(image, options.luminance, options.grey)
+    if target != (size, size):
+        canvas = Image.new("RGB", (size, size), options.background)
+        canvas.paste(image, ((size - image.width) // 2, (size - image.height) // 2))
+        image = canvas
+    return image.convert("L").convert("RGB") if options.grey else image
+
+
+def _rescale_transparent_colour(image: Image.Image, data: bytes) -> None:
+    """Pillow brings a PNG's samples to 8 bits but leaves its transparent colour as stored."""
+    colour = image.info.get("transparency")
+    if image.format != "PNG" or colour is None:
+        return
+    depth = data[24]  # IHDR is always the first chunk.
+    if image.mode == "RGB" and depth == 16:
+        image.info["transparency"] = tuple(level >> 8 for level in colour)
+    elif image.mode == "L" and colour < 2**depth:
+        image.info["transparency"] = colour * 255 // (2**depth - 1)
+
+
+def _to_8_bits(image: Image.Image, name: str) -> Image.Image:
+    """Pillow's own conversion clips 16-bit grey to white and turns 0-to-1 floats black."""
+    values = np.asarray(image)
+    low, high = float(values.min()), float(values.max())
+    if image.mode == "F":
+        # Just over 1 could be either convention, so it is left to fail below.
+        white = 1 if high < 2 else 255
+    else:
+        # Only TIFF stores 32-bit or signed integers, which have no agreed white.
+        white = 255 if image.mode == "I" and image.format == "TIFF" and high <= 255 else 65535
+    slack = white / 510
+    if not -slack <= low <= high <= white + slack:
+        raise InputError(
+            f"The image {name!r} has values from {low:g} to {high:g}, so its black and white are "
+            "unknown. Save it with 8 or 16 bits, or as floats from 0 to 1."
+        )
+    levels = np.rint(values.astype(np.float32) * (255 / white)).clip(0, 255)
+    grey = Image.fromarray(levels.astype(np.uint8))
+    if "transparency" in image.info:
+        grey.putalpha(Image.fromarray(values != image.info["transparency"]).convert("L"))
+    return grey
+
+
+def _shift_luminance(image: Image.Image, level: int, grey: bool) -> Image.Image:
+    """Adds the offset that brings the mean luma nearest to `level` after clipping."""
+    if grey:
+        image = image.convert("L").convert("RGB")
+    counts = np.reshape(image.histogram(), (3, 256))
+    luma_counts = np.array([0.299, 0.587, 0.114]) @ counts / (image.width * image.height)
+    tables = np.clip(np.arange(-255, 256)[:, None] + np.arange(256), 0, 255)
+    best = tables[np.abs(tables @ luma_counts - level).argmin()]
+    return image.point(best.tolist() * 3)

@@ -1,0 +1,39 @@
+"""Settings of one machine, from `HOWDEEP_*` variables."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from platformdirs import user_data_path
+from pydantic import AfterValidator, Field, SecretStr
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+from howdeep_proto.messages import Names
+
+EngineName = Literal["auto", "onnx", "torch"]
+PrecisionName = Literal["auto", "float32", "tf32", "float16"]
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="HOWDEEP_", env_ignore_empty=True, frozen=True)
+
+    home: Annotated[Path, AfterValidator(Path.expanduser)] = user_data_path("howdeep", False)
+    """Holds the cache, exported graphs, fitted readouts, jobs and own models."""
+    device: str = Field("auto", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")
+    engine: EngineName = "auto"
+    precision: PrecisionName = "auto"
+    max_models: int = Field(3, ge=1)
+    """How many networks an extractor keeps in memory."""
+
+    redis_url: str | None = None
+    cache_gb: float = Field(25, ge=0)
+    """Cap of the embedded cache; 0 turns it off. The paper's 82,100 images take 20 GB."""
+
+    api_key: SecretStr | None = None
+    allowed_hosts: Annotated[Names, NoDecode] = ()
+    """Names besides localhost under which a service may be addressed."""
+    published_on: str | None = None
+    """In a container: the address of the host on which its port is published."""
+
+    extractor_url: str | None = None
+    database_url: SecretStr | None = None
+    """Where the analysis service keeps its jobs; SQLite under `home` by default."""

@@ -1,0 +1,1 @@
+"""Trials, readouts, statistics, the report and their HTTP app."""

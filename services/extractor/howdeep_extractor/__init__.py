@@ -1,0 +1,1 @@
+"""Networks, unit sampling, engines, batching, the cache and their HTTP app."""

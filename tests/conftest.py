@@ -1,0 +1,40 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from tests.processes import redis_server
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def home(tmp_path_factory):
+    """One HOWDEEP_HOME for the run, so that graphs and features are made once."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("HOWDEEP_")]:
+            patch.delenv(name)
+        path = tmp_path_factory.mktemp("home")
+        patch.setenv("HOWDEEP_HOME", str(path))
+        yield path
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    path = Path(__file__).parents[2] / "shared" / "data"
+    if not path.is_dir():
+        pytest.skip("needs other people's data in ../shared/data, which the project does not hold")
+    return path
+
+
+@pytest.fixture(scope="session")
+def delorme(shared_data):
+    return shared_data / "delorme2004"
+
+
+@pytest.fixture
+def redis():
+    with redis_server() as server:
+        yield server

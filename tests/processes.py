@@ -1,0 +1,93 @@
+"""Real servers and the real command, as child processes on free ports."""
+
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+
+import pytest
+
+HOWDEEP = [sys.executable, "-m", "howdeep"]
+
+
+def missing(what):
+    """Skips the test, except in CI, where everything must run."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
+
+
+def program(name):
+    return shutil.which(name) or missing(name)
+
+
+def free_port():
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        return listener.getsockname()[1]
+
+
+def howdeep(*arguments, env=None, check=True, cwd=None):
+    """Runs the command. `env` is added to the environment."""
+    done = subprocess.run(
+        [*HOWDEEP, *map(str, arguments)],
+        env=os.environ | (env or {}),
+        cwd=cwd,
+        capture_output=True,
+        text=True,
+    )
+    assert not check or done.returncode == 0, done.stderr
+    return done
+
+
+class Server:
+    """A process that listens on `port`. It can be killed and started again."""
+
+    def __init__(self, command, port, env=None):
+        self.command, self.port, self.env = [str(part) for part in command], port, env or {}
+        self.url = f"http://127.0.0.1:{port}"
+        self._log = tempfile.NamedTemporaryFile("a+", suffix=".log")  # noqa: SIM115
+
+    def start(self):
+        self.process = subprocess.Popen(
+            self.command, env=os.environ | self.env, stdout=self._log, stderr=subprocess.STDOUT
+        )
+        deadline = time.monotonic() + 180
+        while self.process.poll() is None and time.monotonic() < deadline:
+            with socket.socket() as probe:
+                if probe.connect_ex(("127.0.0.1", self.port)) == 0:
+                    return self
+            time.sleep(0.05)
+        self.kill()
+        raise RuntimeError(f"{self.command} did not start:\n{self.log()}")
+
+    def kill(self, how=signal.SIGKILL):
+        self.process.send_signal(how)
+        return self.process.wait()
+
+    def log(self):
+        with open(self._log.name) as file:  # noqa: PTH123
+            return file.read()
+
+    __enter__ = start
+
+    def __exit__(self, *error):
+        self.kill()
+        self._log.close()
+
+
+def redis_server(*options):
+    port = free_port()
+    command = [program("redis-server"), "--bind", "127.0.0.1", "--port", port, "--save", ""]
+    server = Server([*command, *options], port)
+    server.url = f"redis://127.0.0.1:{port}"
+    return server
+
+
+def service(name, **env):
+    """`howdeep serve NAME`, with `env` added to the environment."""
+    port = free_port()
+    env = {key: str(value) for key, value in env.items()}
+    return Server([*HOWDEEP, "serve", name, "--port", port], port, env)
