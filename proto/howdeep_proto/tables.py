@@ -1,0 +1,47 @@
+"""CSV files in which users' text stays text when a spreadsheet opens them.
+
+A cell that a spreadsheet would run as a formula gets an apostrophe in front. So does a cell that
+already looks like such a cell, which makes the step exactly reversible.
+"""
+
+import re
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+_FORMULA = re.compile(r"'*(?:[\t\r\n]|\s*[-=+@])")
+_NEGATIVE_NUMBER = re.compile(r"-(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?", re.ASCII)
+
+
+def escape(cell: str) -> str:
+    return f"'{cell}" if _FORMULA.match(cell) and not _NEGATIVE_NUMBER.fullmatch(cell) else cell
+
+
+def unescape(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and escape(cell[1:]) == cell else cell
+
+
+def write_csv(table: pd.DataFrame, path: Path) -> None:
+    """UTF-8, without the index. Numbers keep every digit; a missing value is an empty cell."""
+    safe = table.rename(columns=_escape_text)
+    for name in safe.select_dtypes(exclude=["number", "bool"]):
+        safe[name] = safe[name].astype(object).map(_escape_text)
+    safe.to_csv(path, index=False, lineterminator="\n")
+
+
+def read_csv(path: Path, text: Collection[str]) -> pd.DataFrame:
+    """What `write_csv` wrote. Columns named in `text` stay text, so `001` and `NA` survive."""
+    table = pd.read_csv(
+        path,
+        converters={escape(name): unescape for name in text},
+        keep_default_na=False,
+        na_values={name: [""] for name in pd.read_csv(path, nrows=0) if unescape(name) not in text},
+        float_precision="round_trip",
+    )
+    return table.rename(columns=unescape)
+
+
+def _escape_text(cell: Any) -> Any:
+    return escape(cell) if isinstance(cell, str) else cell
