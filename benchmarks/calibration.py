@@ -1,0 +1,164 @@
+"""Do the 95% intervals cover, and how often is a drop claimed that is not there?
+
+Each simulated study draws new images and new observers and goes through `measure_agreement`. The
+true value of a quantity is its mean over the other studies.
+
+    python -m benchmarks.calibration [--studies 500] [--draws 500] [DESIGN ...]
+"""
+
+import argparse
+from dataclasses import dataclass
+
+import numpy as np
+
+from howdeep_analysis.agreement import measure_agreement
+from howdeep_analysis.agreement_results import Curve
+from howdeep_analysis.observers import simulate_trials
+from howdeep_proto.observer_options import Observers
+
+
+@dataclass(frozen=True)
+class Design:
+    participants: int
+    images: int
+    sets: int
+    observers: Observers
+    own_subset: int | None = None
+    """If set, everybody sees this many images, drawn at random."""
+
+
+HURRIED = Observers(noise=1.2, image_noise=0, bias_spread=0.35, timeouts=0.137)
+PRACTISED = Observers(noise=0.4, image_noise=0, bias_spread=0.2, lapses=0.01, timeouts=0)
+DESIGNS = {
+    "paper": Design(204, 1800, 6, HURRIED),
+    "small": Design(14, 500, 1, PRACTISED),
+    "subsets": Design(40, 300, 1, HURRIED, own_subset=60),
+}
+
+# Per layer: its correlation with what the observers go by, and its own lean toward one class.
+# Observers lean either way alike, so opposite leans agree equally in truth, though not in a sample.
+MODELS = {
+    "plateau": [(0.2, 0), (0.35, 0), *[(0.5, lean) for lean in (0.3, -0.3, 0.3, -0.3)]],
+    "flat": [(0.5, 0)] * 10,
+    "rising": [(0.3, 0.3), (0.44, 0), (0.47, 0), (0.5, 0)],
+    "drop": [(0.2, 0), (0.4, 0), (0.55, 0), (0.52, 0), (0.45, 0)],
+    "unrelated": [(0, 0)] * 4,
+}
+WITHOUT_DROP = ("plateau", "flat", "rising", "unrelated")
+CURVES = [
+    Curve(model=model, layer=str(position), depth=(position + 1) / len(layers))
+    for model, layers in MODELS.items()
+    for position in range(len(layers))
+]
+MEASURES = ("rho", "rho_targets", "rho_distractors", "rho_unadjusted", "rho_rt", "paper_rho")
+SHARED_BY_LAYERS = 0.7
+
+
+def simulate_study(design, rng):
+    """The trials, image names, target flags and (curves, images) scores of one study."""
+    count = design.images
+    is_target = np.arange(count) % 2 == 0
+    ease = rng.normal(size=count)
+    scores = []
+    for layers in MODELS.values():
+        common = rng.normal(size=count) * SHARED_BY_LAYERS**0.5
+        for correlation, lean in layers:
+            own = common + rng.normal(size=count) * (1 - SHARED_BY_LAYERS) ** 0.5
+            signal = correlation * ease + (1 - correlation**2) ** 0.5 * own
+            scores.append(1.5 + signal + np.where(is_target, lean, -lean))
+    if design.own_subset:
+        shown = rng.random((design.participants, count)).argsort()[:, : design.own_subset]
+    else:
+        shown = np.arange(count).reshape(design.sets, -1)[
+            np.arange(design.participants) % design.sets
+        ]
+    images = [f"{number:04}" for number in range(count)]
+    trials = simulate_trials(images, is_target, 2.5 + ease, shown, design.observers, rng)
+    return trials, images, is_target, np.array(scores)
+
+
+def calibrate(design, studies, draws, seed=0):
+    """Name -> figure. Coverages and rates are shares of the studies."""
+    results, accuracy = [], []
+    for study in range(studies):
+        rng = np.random.default_rng([seed, study])
+        trials, images, is_target, scores = simulate_study(design, rng)
+        results.append(measure_agreement(trials, images, is_target, CURVES, scores, draws, study))
+        accuracy.append(trials["correct"].mean())
+
+    # Each is (studies, curves, 3): value, low, high.
+    found = {
+        name: np.array([[_numbers(getattr(row, name)) for row in r.layers] for r in results])
+        for name in MEASURES
+    }
+    truth = {
+        name: (numbers[..., 0].sum(axis=0) - numbers[..., 0]) / (studies - 1)
+        for name, numbers in found.items()
+    }
+    truth["paper_rho"] = truth["rho"]
+    figures = {"observers' accuracy": np.mean(accuracy)}
+    for name in MEASURES:
+        covered = _covers(found[name], truth[name]).mean(axis=0)
+        figures[f"coverage of {name}"] = covered.mean()
+        if name == "rho":
+            figures["lowest for one layer"], figures["highest for one layer"] = np.sort(covered)[
+                [0, -1]
+            ]
+    return figures | _peak_figures(results, truth["rho"])
+
+
+def _peak_figures(results, truth):
+    figures, peaks = {}, {}
+    studies = np.arange(len(results))
+    for position, model in enumerate(MODELS):
+        true = truth[:, [curve.model == model for curve in CURVES]]
+        verdicts = [result.verdicts[position] for result in results]
+        peaks[model] = true[studies, [int(verdict.peak) for verdict in verdicts]]
+        findings = np.array([verdict.finding for verdict in verdicts])
+        figures[f"{model}: drop claimed"] = np.mean(findings == "drop")
+        if model == "unrelated":
+            figures[f"{model}: agreement claimed"] = np.mean(findings != "no_agreement")
+            continue
+        # A study that peaks at the last layer gives no interval, and rightly finds a drop of 0.
+        drops = np.array([_numbers(v.drop) if v.peak != v.last else (0, 0, 0) for v in verdicts])
+        figures[f"{model}: coverage of the drop"] = _covers(
+            drops, peaks[model] - true[:, -1]
+        ).mean()
+        best = str(true.mean(axis=0).argmax())
+        figures[f"{model}: best layer among the tied"] = np.mean([best in v.tied for v in verdicts])
+        if model not in WITHOUT_DROP:
+            figures[f"{model}: true size of the drop"] = np.mean(true.max(axis=1) - true[:, -1])
+    covered = [
+        _covers(
+            np.array([_numbers(c.difference) for c in pair]),
+            peaks[pair[0].first] - peaks[pair[0].second],
+        )
+        for pair in zip(*(result.comparisons for result in results), strict=True)
+    ]
+    return figures | {"coverage of the difference between models": np.mean(covered)}
+
+
+def _numbers(estimate):
+    return estimate.value, estimate.low, estimate.high
+
+
+def _covers(numbers, truth):
+    return (numbers[..., 1] <= truth) & (truth <= numbers[..., 2])
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("designs", nargs="*", help=f"of {', '.join(DESIGNS)}; all by default")
+    parser.add_argument("--studies", type=int, default=500)
+    parser.add_argument("--draws", type=int, default=500)
+    parser.add_argument("--seed", type=int, default=0)
+    options = parser.parse_args()
+    names = options.designs or list(DESIGNS)
+    columns = [calibrate(DESIGNS[n], options.studies, options.draws, options.seed) for n in names]
+    print(f"| | {' | '.join(names)} |\n|{'---|' * (len(names) + 1)}")
+    for figure in columns[0]:
+        print(f"| {figure} | {' | '.join(f'{column[figure]:.3f}' for column in columns)} |")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,116 @@
+"""What `measure_agreement` finds. docs/agreement.md explains each quantity."""
+
+from typing import Literal
+
+from pydantic import FiniteFloat
+
+from howdeep_proto.messages import Message
+
+
+class Curve(Message):
+    """Names one row of model scores."""
+
+    model: str
+    layer: str
+    depth: float
+    """Orders a model's layers; the deepest is its last layer."""
+    control: bool = False
+    """A control gets intervals, but no verdict, and is compared with no model."""
+
+
+class Estimate(Message):
+    """A value with its 95% interval. What can't be computed is None, and `reason` says why."""
+
+    value: FiniteFloat | None = None
+    low: FiniteFloat | None = None
+    high: FiniteFloat | None = None
+    reason: str | None = None
+
+
+class LayerAgreement(Curve):
+    rho: Estimate
+    """Spearman's rho between model scores and human scores."""
+    p_peak: FiniteFloat | None
+    """The share of draws in which it is its model's best layer. None for controls."""
+    rho_targets: Estimate
+    rho_distractors: Estimate
+    rho_unadjusted: Estimate
+    """Decision values against the share of "target" answers, as in the paper's supplement."""
+    rho_rt: Estimate
+    """Against mean correct RT: negative where confident images are answered faster."""
+    error_consistency: Estimate
+    """Cohen's kappa between the readout's errors and a participant's, averaged. No interval."""
+    paper_rho: Estimate
+    """The paper's way: mean and percentiles over bootstraps of participants. Not calibrated."""
+
+
+class Verdict(Message):
+    """Where one model agrees best with people."""
+
+    model: str
+    finding: Literal["drop", "no_drop", "peak_at_last", "one_layer", "no_agreement", "undefined"]
+    """Only `drop` claims that agreement falls between the peak and the last layer."""
+    sentence: str
+    peak: str | None
+    """The layer with the largest rho, which is all that the paper's way reports."""
+    last: str
+    tied: tuple[str, ...]
+    """The layers that may be the best one, the peak among them, from shallow to deep."""
+    drop: Estimate
+    """Rho at the peak minus rho at the last layer. The interval allows for picking the peak."""
+
+
+class Comparison(Message):
+    """The peaks of two models, on the same draws."""
+
+    first: str
+    second: str
+    difference: Estimate
+    """First minus second. The interval allows for picking both peaks."""
+    sentence: str
+
+
+class Reliability(Message):
+    """How well people agree with each other. None of these has an interval."""
+
+    split_half: Estimate
+    """Rho between disjoint halves of the participants, with the Spearman-Brown correction."""
+    ceiling: Estimate
+    """Its square root: about the largest rho that any model can expect."""
+
+
+class ConditionAgreement(Message):
+    """Agreement on the trials of one condition."""
+
+    condition: str
+    participants: int
+    images: int
+    reliability: Reliability
+    rho: tuple[Estimate, ...]
+    """In the order of `Agreement.layers`."""
+    verdicts: tuple[Verdict, ...]
+
+
+class Agreement(Message):
+    images: int
+    """Those with a human score."""
+    participants: int
+    """0 for a table of scores."""
+    image_sets: int
+    """Groups of participants that share no image."""
+    draws: int
+    seed: int
+    layers: tuple[LayerAgreement, ...]
+    """In the order of the curves given."""
+    verdicts: tuple[Verdict, ...]
+    """One for each model that is no control, in the order given."""
+    comparisons: tuple[Comparison, ...]
+    reliability: Reliability
+    human_error_consistency: Estimate
+    """Cohen's kappa between two participants' errors, averaged. No interval."""
+    paper_inter_subject: Estimate
+    """The paper's way: rho between pairs of bootstrap runs. They share people, so it is high."""
+    conditions: tuple[ConditionAgreement, ...]
+    """Empty unless the trials have two or more."""
+    notes: tuple[str, ...]
+    """What a reader must know about these intervals, as sentences."""
