@@ -7,6 +7,7 @@ from functools import lru_cache
 import numpy as np
 from scipy.sparse import block_array, csr_array
 from scipy.sparse.csgraph import connected_components
+from scipy.special import ndtri, stdtrit
 
 from howdeep_analysis.ranks import Array, correlate, divide, ranks, weighted_rho
 
@@ -58,6 +59,8 @@ class Draws:
     """(images, draws)"""
     participants: Array
     """(participants, draws)"""
+    freedom: int
+    """Participants less image sets."""
 
 
 @dataclass(frozen=True)
@@ -72,15 +75,19 @@ class Resampled:
     over_images: Array
     over_participants: Array
     over_trials: Array
+    freedom: int
+    """Degrees of freedom among the participants."""
 
     def __getitem__(self, rows: Array | list[int]) -> "Resampled":
-        return Resampled(*(part[rows] for part in self._parts()))
+        value, images, people, trials = (part[rows] for part in self._parts())
+        return Resampled(value, images, people, trials, self.freedom)
 
     def __len__(self) -> int:
         return len(self.value)
 
     def __sub__(self, other: "Resampled") -> "Resampled":
-        return Resampled(*(a - b for a, b in zip(self._parts(), other._parts(), strict=True)))
+        value, images, people, trials = map(np.subtract, self._parts(), other._parts())
+        return Resampled(value, images, people, trials, self.freedom)
 
     def errors(self) -> Array:
         """(rows, draws) errors around 0 whose variance counts each source of noise once."""
@@ -88,9 +95,14 @@ class Resampled:
             part - part.mean(axis=1, keepdims=True)
             for part in (self.over_images, self.over_participants)
         )
-        variance = people.var(axis=1)
-        own_share = divide(variance - self.over_trials.var(axis=1), variance).clip(min=0)
-        result: Array = images + np.sqrt(own_share)[:, None] * people
+        with_trials = people.var(axis=1)
+        own = (with_trials - self.over_trials.var(axis=1)).clip(min=0)
+        errors = images + np.sqrt(divide(own, with_trials))[:, None] * people
+        # Few participants give a rough variance. Student's t allows for that, with Satterthwaite's
+        # degrees of freedom; the errors are widened so that normal quantiles can be used on them.
+        share = divide(with_trials, images.var(axis=1) + own).clip(1e-3, 1)
+        widening = stdtrit(max(self.freedom, 1) / share**2, 0.975) / ndtri(0.975)
+        result: Array = errors * widening[:, None]
         return result
 
     def _parts(self) -> tuple[Array, ...]:
@@ -119,17 +131,23 @@ def count_picks(members: int, picks: int, draws: int, rng: np.random.Generator) 
 
 def resample_rho(model: Array, people: Tallies, draws: Draws) -> Resampled:
     """Rho between (curves, images) model scores and people's mean outcome per image."""
-    human, model_ranks = people.means(), ranks(model)
-    over_participants, over_trials = [], []
+    human = people.means()
+    observed = ranks(np.vstack([model, human]))
+    with_people, with_trials = [], []
     for weights in in_batches(draws.participants):
         means = people.weighted_means(weights)
-        over_participants.append(correlate(model_ranks, ranks(np.ascontiguousarray(means.T))))
-        over_trials.append(correlate(model_ranks, ranks(stagger(means))))
+        with_people.append(correlate(observed, ranks(np.ascontiguousarray(means.T))))
+        with_trials.append(correlate(observed, ranks(stagger(means))))
+    over_participants, over_trials = np.hstack(with_people), np.hstack(with_trials)
+    # Resampled scores are noisier than the observed ones. That shrinks each correlation, and so its
+    # spread, by as much as it shrinks the correlation with the observed scores themselves.
+    shrinkage = over_trials[-1].mean()
     return Resampled(
-        correlate(model_ranks, ranks(human[None]))[:, 0],
+        correlate(observed[:-1], observed[-1:])[:, 0],
         weighted_rho(model, human, draws.images),
-        np.hstack(over_participants),
-        np.hstack(over_trials),
+        divide(over_participants[:-1], shrinkage),
+        divide(over_trials[:-1], shrinkage),
+        draws.freedom,
     )
 
 
@@ -153,4 +171,6 @@ def _staggered_positions(images: int, draws: int) -> Array:
 
 def draw(people: Tallies, is_target: Array, draws: int, rng: np.random.Generator) -> Draws:
     """Images within their class, and participants within their image set."""
-    return Draws(draw_weights(is_target, draws, rng), draw_weights(people.image_sets(), draws, rng))
+    sets = people.image_sets()
+    freedom = len(sets) - len(np.unique(sets))
+    return Draws(draw_weights(is_target, draws, rng), draw_weights(sets, draws, rng), freedom)

@@ -1,5 +1,7 @@
 """Lines a table of trials up with model scores, and says what can't be computed from them."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
@@ -8,7 +10,7 @@ from howdeep_analysis.agreement_results import Estimate, Reliability
 from howdeep_analysis.intervals import rho_intervals
 from howdeep_analysis.paper_bootstrap import paper_bootstrap
 from howdeep_analysis.ranks import Array
-from howdeep_analysis.resampling import Draws, Tallies, draw, resample_rho
+from howdeep_analysis.resampling import Tallies, draw, resample_rho
 from howdeep_analysis.verdicts import Correlations, bounded
 from howdeep_proto.errors import InputError
 
@@ -142,7 +144,7 @@ class Study:
         human = people.means()
         if reason := _why_no_rho(human, measure):
             return self._none(reason)
-        rho = resample_rho(model, people, Draws(self._draws.images[kept], self._draws.participants))
+        rho = resample_rho(model, people, replace(self._draws, images=self._draws.images[kept]))
         if reason := _why_no_interval(human, measure):
             values = [Estimate(value=value, reason=reason) for value in rho.value]
             return Correlations(_unless_flat(model, values))
