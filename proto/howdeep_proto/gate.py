@@ -13,6 +13,7 @@ from howdeep_proto.errors import (
     BusyError,
     ForbiddenError,
     HowdeepError,
+    InputError,
     TooLargeError,
     UnauthorizedError,
 )
@@ -50,6 +51,9 @@ class Gate:
             self._check_address(headers)
             if scope["path"] not in PROBE_PATHS:
                 self._check_key(headers)
+            if scope["method"] == "POST" and scope["query_string"]:
+                # Ignoring `?seed=3` would be a quietly wrong number.
+                raise InputError("Options of a POST go in its body, not in the URL.")
             size = self._admit(headers) if scope["method"] in ("POST", "PUT") else None
         except HowdeepError as error:
             return await error_reply(error.status, str(error))(scope, receive, send)

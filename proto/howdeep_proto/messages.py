@@ -1,14 +1,15 @@
 """What one can ask an extractor for, and what it answers."""
 
 from dataclasses import dataclass, field
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import ImageColor
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
-from howdeep_proto.limits import MAX_LAYERS_PER_REQUEST
+from howdeep_proto.errors import InputError, validation_message
+from howdeep_proto.limits import MAX_LAYERS_PER_REQUEST, MAX_SAMPLED_UNITS
 
 Floats = NDArray[np.float32]
 
@@ -17,6 +18,14 @@ class Message(BaseModel):
     """Immutable, and strict about unknown fields: a misspelt option must not be ignored."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
+
+    @classmethod
+    def checked(cls, **values: Any) -> Self:
+        """From a user's values: a bad one is an `InputError` of one line."""
+        try:
+            return cls(**values)
+        except ValidationError as error:
+            raise InputError(validation_message(error.errors())) from None
 
 
 def _split_names(value: Any) -> Any:
@@ -35,7 +44,7 @@ def _hex_colour(colour: str) -> str:
 Names = Annotated[tuple[str, ...], BeforeValidator(_split_names)]
 """`"a,b"`, `["a", "b"]` and `["a,b"]` are the same; repeats are dropped."""
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
-Units = Annotated[int, Field(ge=1)] | Literal["all", "mean"]
+Units = Annotated[int, Field(ge=1, le=MAX_SAMPLED_UNITS)] | Literal["all", "mean"]
 
 
 class Preprocessing(Message):
@@ -76,7 +85,7 @@ class InputFormat(Message):
     """The model's own preprocessing."""
 
     size: int = 224
-    interpolation: Literal["bilinear", "bicubic"] = "bilinear"
+    interpolation: Literal["bilinear", "bicubic", "lanczos"] = "bilinear"
     mean: tuple[float, float, float] = (0.485, 0.456, 0.406)
     std: tuple[float, float, float] = (0.229, 0.224, 0.225)
 

@@ -19,7 +19,6 @@ Pixels = NDArray[np.uint8]
 
 # Without this list Pillow hands EPS files to Ghostscript.
 _FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP", "GIF", "PPM")
-_RESAMPLING = {"bilinear": Image.Resampling.BILINEAR, "bicubic": Image.Resampling.BICUBIC}
 
 # Our own limit is lower and is an error.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
@@ -64,7 +63,7 @@ def decode(data: bytes, name: str, background: str = "#ffffff") -> Image.Image:
 
 def prepare(image: Image.Image, options: Preprocessing, format: InputFormat) -> Image.Image:
     """An RGB image as a square of the model's size."""
-    size, resampling = format.size, _RESAMPLING[format.interpolation]
+    size, resampling = format.size, Image.Resampling[format.interpolation.upper()]
     target = (size, size)
     if options.fit == "crop":
         side = min(image.size)

@@ -95,5 +95,10 @@ def run(app: FastAPI, host: str, port: int) -> None:
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("howdeep").setLevel(logging.INFO)
     uvicorn.run(
-        app, host=host, port=port, access_log=False, timeout_graceful_shutdown=DRAIN_SECONDS
+        app,
+        host=host,
+        port=port,
+        access_log=False,
+        ws="none",
+        timeout_graceful_shutdown=DRAIN_SECONDS,
     )

@@ -10,7 +10,7 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 from howdeep_proto.messages import Names
 
 EngineName = Literal["auto", "onnx", "torch"]
-PrecisionName = Literal["auto", "float32", "tf32", "float16"]
+PrecisionName = Literal["auto", "float32", "float16"]
 
 
 class Settings(BaseSettings):
@@ -25,8 +25,8 @@ class Settings(BaseSettings):
     """How many networks an extractor keeps in memory."""
 
     redis_url: str | None = None
-    cache_gb: float = Field(25, ge=0)
-    """Cap of the embedded cache; 0 turns it off. The paper's 82,100 images take 20 GB."""
+    cache_gb: float = Field(10, ge=0)
+    """Cap of the embedded cache; 0 turns it off. 1 GB holds 3,800 images of VGG16."""
 
     api_key: SecretStr | None = None
     allowed_hosts: Annotated[Names, NoDecode] = ()

@@ -8,13 +8,14 @@ from howdeep_proto.messages import FeatureBatch, FeatureSpec, ModelInfo, ModelSu
 
 
 class FeatureSource(Protocol):
-    def models(self) -> list[ModelSummary]: ...
+    def models(self, everything: bool = False) -> list[ModelSummary]:
+        """The paper's models and the user's own; `everything` adds timm's and torchvision's."""
 
     def describe(self, model: str, layers: Sequence[str] = ()) -> ModelInfo:
         """The model with these layers (by default, its usual ones) in the order that they run."""
 
-    def provenance(self, model: str) -> Provenance:
-        """What `features` would report. Runs no network."""
+    def provenance(self, model: str, layers: Sequence[str] = ()) -> Provenance:
+        """What `features` would report for these layers. Runs no network."""
 
     def trained_on(self, model: str) -> list[str]:
         """Fingerprints of the images on which `howdeep finetune` trained it; else empty."""

@@ -1,0 +1,46 @@
+"""`howdeep extract`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from howdeep.commands.flags import ExtractorUrl, Flattened
+from howdeep.extracting import watched_batches
+from howdeep.sources import open_source
+from howdeep.terminal import show_progress, stdout
+from howdeep_proto.errors import InputError
+from howdeep_proto.feature_files import write_h5, write_npz
+from howdeep_proto.folders import scan_folder
+from howdeep_proto.messages import FeatureSpec
+from howdeep_proto.outputs import new_file
+
+_WRITERS = {".npz": write_npz, ".h5": write_h5, ".hdf5": write_h5}
+
+
+def extract(
+    images: Path,
+    /,
+    *,
+    spec: Annotated[FeatureSpec, Flattened],
+    out: Path,
+    skip_bad: bool = False,
+    extractor: ExtractorUrl = None,
+) -> None:
+    """Write layer activations to an .npz or .h5 file. A rerun resumes from the cache.
+
+    Parameters
+    ----------
+    images
+        A folder of images, or one image.
+    out
+        FILE.npz or FILE.h5.
+    skip_bad
+        Leave out images that can't be read, and list them in the file.
+    """
+    if (write := _WRITERS.get(out.suffix.lower())) is None:
+        raise InputError(f"Can't tell the format of {str(out)!r}. End its name in .npz or .h5.")
+    with show_progress() as progress, open_source(extractor) as source:
+        files = scan_folder(images).images
+        source.describe(spec.model, spec.layers)  # A mistyped name fails before anything is made.
+        with new_file(out) as draft:
+            write(watched_batches(source, files, spec, skip_bad, progress), spec, draft)
+    stdout.print(f"Wrote {out}")

@@ -1,0 +1,60 @@
+"""`howdeep preview`."""
+
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Annotated
+
+from PIL import Image
+
+from howdeep.commands.flags import ExtractorUrl, Flattened
+from howdeep.sources import open_source
+from howdeep.terminal import show_progress, stdout
+from howdeep_proto.folders import ImageFile, scan_folder
+from howdeep_proto.messages import Preprocessing
+from howdeep_proto.outputs import new_folder
+from howdeep_proto.pixels import network_input
+
+_RECORD = "preview.json"
+_DEFAULTS = Preprocessing()
+
+
+def preview(
+    images: Path,
+    /,
+    *,
+    out: Path,
+    model: str = "vgg16",
+    preprocessing: Annotated[Preprocessing, Flattened] = _DEFAULTS,
+    extractor: ExtractorUrl = None,
+) -> None:
+    """Write images exactly as a network sees them, before its normalisation, as PNG files.
+
+    Parameters
+    ----------
+    images
+        A folder of images, or one image.
+    out
+        The folder to write; the pictures go into its sub-folder `seen`.
+    model
+        Decides the size and the interpolation.
+    """
+    with open_source(extractor) as source:
+        format = source.describe(model).input
+    with (
+        show_progress() as progress,
+        new_folder(out, _RECORD) as draft,
+        ThreadPoolExecutor() as pool,
+    ):
+
+        def write(image: ImageFile) -> None:
+            # The old ending stays, as a.jpg and a.png may both exist.
+            path = draft / "seen" / f"{image.name}.png"
+            path.parent.mkdir(parents=True, exist_ok=True)
+            pixels = network_input(image.read(), image.name, preprocessing, format)
+            Image.fromarray(pixels).save(path, compress_level=1)
+
+        files = scan_folder(images).images
+        for done, _ in enumerate(pool.map(write, files), start=1):
+            progress("Images", done, len(files))
+        (draft / _RECORD).write_text(preprocessing.model_dump_json(indent=2))
+    stdout.print(f"Wrote {len(files)} images to {out / 'seen'}")

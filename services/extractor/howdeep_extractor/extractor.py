@@ -1,0 +1,114 @@
+"""The extractor: a `FeatureSource` in this process, and what the HTTP app serves."""
+
+import re
+from collections.abc import Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import AbstractContextManager, closing, contextmanager
+
+from howdeep_extractor import catalogue, own_models
+from howdeep_extractor.cache import Cache
+from howdeep_extractor.engine_choice import check_settings, find_device, open_engine
+from howdeep_extractor.extraction import Extraction, Plan, provenance_of
+from howdeep_extractor.runner import Runner
+from howdeep_extractor.runner_pool import RunnerPool
+from howdeep_extractor.sampling import Tap
+from howdeep_proto.errors import UnavailableError
+from howdeep_proto.folders import ImageFile
+from howdeep_proto.messages import (
+    FeatureBatch,
+    FeatureSpec,
+    ModelInfo,
+    ModelSummary,
+    Preprocessing,
+    Provenance,
+)
+from howdeep_proto.settings import Settings
+from howdeep_proto.uploads import Upload, images_per_request, stream_requests
+
+_WITH_SEED = re.compile(r"(.+)@([0-9]{1,10})")
+
+
+class Extractor:
+    """Threads may share one."""
+
+    def __init__(self, settings: Settings, slot_patience_s: float | None = None) -> None:
+        self.device = find_device(settings.device)
+        check_settings(settings, self.device)
+        self._settings = settings
+        self._cache = Cache.open(settings)
+        self._pool = RunnerPool(settings.max_models, slot_patience_s)
+        self._closed: Future[None] = Future()
+
+    def models(self, everything: bool = False) -> list[ModelSummary]:
+        return catalogue.list_models(self._settings.home, everything)
+
+    def plan(self, spec: FeatureSpec) -> Plan:
+        network = catalogue.find_network(spec.model, self._settings.home)
+        taps = {}
+        for name in spec.layers or [layer.name for layer in network.outline.defaults]:
+            layer, seed = (
+                match.groups() if (match := _WITH_SEED.fullmatch(name)) else (name, spec.seed)
+            )
+            taps[name] = Tap.of(network.outline.layer(layer, spec.model), spec.units, int(seed))
+        options = spec.model_dump(include=set(Preprocessing.model_fields))
+        return Plan(network, Preprocessing(**options), taps)
+
+    def describe(self, model: str, layers: Sequence[str] = ()) -> ModelInfo:
+        plan = self.plan(FeatureSpec.checked(model=model, layers=list(layers)))
+        outline, asked = plan.network.outline, {tap.layer for tap in plan.taps.values()}
+        return ModelInfo(
+            name=model,
+            source=plan.network.source,
+            input=outline.input,
+            layers=tuple(outline.info(layer) for layer in outline.layers if layer in asked),
+        )
+
+    def provenance(self, model: str, layers: Sequence[str] = ()) -> Provenance:
+        plan = self.plan(FeatureSpec.checked(model=model, layers=list(layers)))
+        with self._lease(plan) as runner:
+            return provenance_of(plan.network, runner)
+
+    def trained_on(self, model: str) -> list[str]:
+        catalogue.find_network(model, self._settings.home)
+        return own_models.trained_on(model, self._settings.home)
+
+    def _lease(self, plan: Plan) -> AbstractContextManager[Runner]:
+        network = plan.network
+        other_modules = not all(tap.layer.default for tap in plan.taps.values())
+
+        def load() -> Runner:
+            engine = open_engine(network, self._settings, self.device, other_modules)
+            return Runner(engine, network.outline.input, self._cache)
+
+        return self._pool.lease((network.identity, other_modules), load)
+
+    @contextmanager
+    def start(self, uploads: Sequence[Upload], plan: Plan, skip_bad: bool) -> Iterator[Extraction]:
+        """Leaving the block drops whatever has not been computed yet."""
+        with (
+            self._lease(plan) as runner,
+            closing(Extraction(uploads, plan, runner, self._cache, skip_bad)) as extraction,
+        ):
+            yield extraction
+
+    def features(
+        self, images: Sequence[ImageFile], spec: FeatureSpec, skip_bad: bool = False
+    ) -> Iterator[FeatureBatch]:
+        plan = self.plan(spec)
+        with self._lease(plan) as runner:
+            most = max(32, runner.engine.lanes * runner.engine.batch_size)
+
+        def request(uploads: list[Upload]) -> FeatureBatch:
+            with self.start(uploads, plan, skip_bad) as extraction:
+                wait([extraction.ready, self._closed], return_when=FIRST_COMPLETED)
+                if self._closed.done():
+                    raise UnavailableError("The extractor was closed.")
+                return extraction.result()
+
+        per_request = images_per_request(self.describe(spec.model, spec.layers), spec, most)
+        return stream_requests(images, per_request, request)
+
+    def close(self) -> None:
+        if not self._closed.done():
+            self._closed.set_result(None)
+        self._cache.close()

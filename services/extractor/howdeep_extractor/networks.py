@@ -1,0 +1,91 @@
+"""A network: an architecture together with one set of weights."""
+
+import hashlib
+from dataclasses import dataclass
+from functools import cache, cached_property
+from importlib.metadata import version
+from pathlib import Path
+
+from howdeep_extractor import chains
+from howdeep_extractor.outline import Outline
+from howdeep_extractor.weights import WeightFile, fetch, file_sha256
+from howdeep_proto.errors import MissingDependencyError
+from howdeep_proto.messages import Floats
+
+PIXELS = "pixels"
+
+
+@cache
+def zoo_versions() -> str:
+    """What decides how a timm or torchvision architecture is built."""
+    return " ".join(f"{name}-{version(name)}" for name in ("timm", "torch", "torchvision"))
+
+
+@dataclass(frozen=True)
+class Network:
+    name: str
+    architecture: str
+    """`pixels`, a key of `CHAINS`, or a name for `zoo.build`."""
+    outline: Outline
+    home: Path
+    own_file: Path | None = None
+    classes: int | None = None
+    """The outputs of an own model's classifier."""
+    seed: int | None = None
+    """Set for an untrained network."""
+
+    @property
+    def source(self) -> str:
+        if self.own_file:
+            return f"own weights for {self.architecture}"
+        if self.seed is not None:
+            return f"untrained, seed {self.seed}"
+        return self.outline.weights_at or "no weights"
+
+    @property
+    def weights_file(self) -> Path:
+        if self.own_file:
+            return self.own_file
+        if self.outline.weights_at is None:
+            raise MissingDependencyError(
+                f"{self.name} has no published weights. Add yours with `howdeep models add`, "
+                f"or use untrained:{self.name}."
+            )
+        return fetch(self.outline.weights_at)
+
+    @cached_property
+    def weights_sha256(self) -> str:
+        """The hash of the weight file or, where there is none, of the recipe."""
+        if self.seed is None and self.architecture != PIXELS:
+            return file_sha256(self.weights_file, self.home)
+        return hashlib.sha256(f"{self._code} seed {self.seed}".encode()).hexdigest()
+
+    @property
+    def _code(self) -> str:
+        if self.architecture == PIXELS:
+            return PIXELS
+        is_chain = self.architecture in chains.CHAINS
+        return f"{self.architecture} {'1' if is_chain else zoo_versions()}"
+
+    @cached_property
+    def identity(self) -> str:
+        """Equal for two networks only if they compute the same."""
+        parts = f"{self._code} {self.weights_sha256} {self.outline.input.model_dump_json()}"
+        return hashlib.sha256(parts.encode()).hexdigest()
+
+
+class ChainWeights:
+    """The parameters of one of the paper's networks, by names such as `conv1_1.weight`."""
+
+    def __init__(self, network: Network) -> None:
+        chain = chains.CHAINS[network.architecture]
+        self._seed = network.seed
+        self.shapes = chains.parameter_shapes(chain)
+        if network.seed is None:
+            self._file = WeightFile(network.weights_file)
+            self._keys = chains.stored_keys(chain, self._file.shapes)
+
+    def __getitem__(self, name: str) -> Floats:
+        if self._seed is not None:
+            return chains.untrained_parameter(name, self.shapes[name], self._seed)
+        return self._file[self._keys[name]].reshape(self.shapes[name])

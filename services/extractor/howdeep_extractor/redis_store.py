@@ -1,0 +1,52 @@
+"""Cache entries in Redis, which evicts by its own policy."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from itertools import islice
+from typing import Any
+
+import redis
+from redis.backoff import NoBackoff
+from redis.retry import Retry
+
+from howdeep_extractor.cache import StoreError
+from howdeep_proto.errors import InputError
+
+_TIMEOUT_SECONDS = 0.5
+_KEYS_PER_COMMAND = 120
+"""Keeps each command far below the timeout, and Redis responsive to others."""
+
+
+class RedisStore:
+    def __init__(self, url: str) -> None:
+        try:
+            self._client: Any = redis.Redis.from_url(
+                url,
+                socket_timeout=_TIMEOUT_SECONDS,
+                socket_connect_timeout=_TIMEOUT_SECONDS,
+                socket_read_size=2**18,
+                # Once, for a pooled connection that a restart has cut; a timeout is final.
+                retry=Retry(NoBackoff(), 1, supported_errors=(redis.ConnectionError,)),
+                max_connections=1024,
+            )
+        except ValueError as error:
+            raise InputError("HOWDEEP_REDIS_URL must look like redis://HOST:6379.") from error
+
+    def get(self, keys: Sequence[bytes]) -> list[bytes | None]:
+        try:
+            starts = range(0, len(keys), _KEYS_PER_COMMAND)
+            return [v for i in starts for v in self._client.mget(keys[i : i + _KEYS_PER_COMMAND])]
+        except redis.RedisError as error:
+            raise StoreError(error) from error
+
+    def put(self, entries: Mapping[bytes, bytes]) -> None:
+        remaining = iter(entries.items())
+        try:
+            with suppress(redis.exceptions.OutOfMemoryError, redis.exceptions.ReadOnlyError):
+                while part := dict(islice(remaining, _KEYS_PER_COMMAND)):
+                    self._client.mset(part)
+        except redis.RedisError as error:
+            raise StoreError(error) from error
+
+    def close(self) -> None:
+        self._client.close()
