@@ -13,7 +13,7 @@ import numpy as np
 
 from howdeep_analysis.agreement import measure_agreement
 from howdeep_analysis.agreement_results import Curve
-from howdeep_analysis.observers import simulate_trials
+from howdeep_analysis.observers import deal_images, simulate_trials
 from howdeep_proto.observer_options import Observers
 
 
@@ -69,9 +69,7 @@ def simulate_study(design, rng):
     if design.own_subset:
         shown = rng.random((design.participants, count)).argsort()[:, : design.own_subset]
     else:
-        shown = np.arange(count).reshape(design.sets, -1)[
-            np.arange(design.participants) % design.sets
-        ]
+        shown = deal_images(is_target, design.participants, design.sets, rng)
     images = [f"{number:04}" for number in range(count)]
     trials = simulate_trials(images, is_target, 2.5 + ease, shown, design.observers, rng)
     return trials, images, is_target, np.array(scores)

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from howdeep_proto.messages import Message
+from howdeep_proto.messages import Message, Seed
 
 _Amount = Annotated[float, Field(ge=0, le=100)]
 _Share = Annotated[float, Field(ge=0, lt=1)]
@@ -27,3 +27,10 @@ class Observers(Message):
     """Share of trials answered at random."""
     timeouts: _Share = 0.05
     """Share of trials, the slowest, that get no answer."""
+
+
+class Simulation(Observers):
+    sets: int = Field(default=1, ge=1)
+    """Split the images into this many sets; each participant sees one."""
+    seed: Seed = 0
+    """Seed of the observers."""

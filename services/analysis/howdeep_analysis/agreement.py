@@ -52,13 +52,13 @@ def measure_agreement(
     }
     notes = study.notes()
 
-    by_condition = people.groupby("condition") if "condition" in people else []
-    if len(by_condition) > MAX_CONDITIONS:
+    names = sorted(people["condition"].unique()) if "condition" in people else []
+    if len(names) > MAX_CONDITIONS:
         notes.append(f"There are over {MAX_CONDITIONS} conditions, so none has its own curve.")
     conditions = [
         _condition(str(name), Study(trials, stimuli, targets, draws, seed), curves)
-        for name, trials in (by_condition if 1 < len(by_condition) <= MAX_CONDITIONS else [])
-        if trials["correct"].notna().any()
+        for name in (names if 1 < len(names) <= MAX_CONDITIONS else [])
+        if (trials := people[people["condition"] == name])["correct"].notna().any()
     ]
     return Agreement(
         images=len(study.is_target),
@@ -67,10 +67,9 @@ def measure_agreement(
         draws=draws,
         seed=seed,
         layers=tuple(
-            LayerAgreement(
-                **curve.model_dump(),
-                p_peak=findings.p_peak.get(row),
-                **{name: column[row] for name, column in columns.items()},
+            LayerAgreement.model_validate(
+                dict(curve, p_peak=findings.p_peak.get(row))
+                | {name: column[row] for name, column in columns.items()}
             )
             for row, curve in enumerate(curves)
         ),

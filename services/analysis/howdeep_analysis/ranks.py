@@ -23,9 +23,8 @@ def ranks(values: Array) -> Array:
     np.not_equal(ordered[:, 1:], ordered[:, :-1], out=opens_tie[:, 1:])
     starts = np.flatnonzero(opens_tie)
     sizes = np.diff(starts, append=values.size)
-    result = np.empty(values.size)
-    result[order.ravel()] = np.repeat(starts + (sizes - n) / 2, sizes)
-    result = result.reshape(rows, n)
+    result = np.empty((rows, n))
+    result.ravel()[order.ravel()] = np.repeat(starts + (sizes - n) / 2, sizes)
     result -= n * np.arange(rows)[:, None]
     return result
 

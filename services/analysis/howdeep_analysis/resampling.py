@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
-from scipy.sparse import block_array, csr_array
+from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 from scipy.special import ndtri, stdtrit
 
@@ -43,14 +43,16 @@ class Tallies:
     def image_sets(self) -> Array:
         """A number for each participant. Those linked by shared images have the same one."""
         images, people = self.counts.shape
-        graph = block_array([[None, self.counts.T], [csr_array((images, people)), None]])
+        image, person = self.counts.nonzero()
+        graph = csr_array((np.ones(len(image)), (person, people + image)), (people + images,) * 2)
         return connected_components(graph, directed=False)[1][:people]
 
     def weighted_means(self, weights: Array) -> Array:
         """(images, draws). An image that nobody in a draw saw keeps its observed mean."""
         sums, counts = self.sums @ weights, self.counts @ weights
         means = np.repeat(self.means()[:, None], weights.shape[1], axis=1)
-        return np.divide(sums, counts, out=means, where=counts > 0)
+        np.divide(sums, counts, out=means, where=counts > 0)
+        return means
 
 
 @dataclass(frozen=True)
@@ -77,26 +79,26 @@ class Resampled:
     over_trials: Array
     freedom: int
     """Degrees of freedom among the participants."""
+    shrinkage: float
+    """Resampling participants adds noise, which multiplies each rho, and so its spread, by this."""
 
     def __getitem__(self, rows: Array | list[int]) -> "Resampled":
         value, images, people, trials = (part[rows] for part in self._parts())
-        return Resampled(value, images, people, trials, self.freedom)
+        return Resampled(value, images, people, trials, self.freedom, self.shrinkage)
 
     def __len__(self) -> int:
         return len(self.value)
 
     def __sub__(self, other: "Resampled") -> "Resampled":
         value, images, people, trials = map(np.subtract, self._parts(), other._parts())
-        return Resampled(value, images, people, trials, self.freedom)
+        return Resampled(value, images, people, trials, self.freedom, self.shrinkage)
 
     def errors(self) -> Array:
         """(rows, draws) errors around 0 whose variance counts each source of noise once."""
-        images, people = (
-            part - part.mean(axis=1, keepdims=True)
-            for part in (self.over_images, self.over_participants)
-        )
+        images, people, trials = (x - x.mean(axis=1, keepdims=True) for x in self._parts()[1:])
+        people, trials = people / self.shrinkage, trials / self.shrinkage
         with_trials = people.var(axis=1)
-        own = (with_trials - self.over_trials.var(axis=1)).clip(min=0)
+        own = (with_trials - trials.var(axis=1)).clip(min=0)
         errors = images + np.sqrt(divide(own, with_trials))[:, None] * people
         # Few participants give a rough variance. Student's t allows for that, with Satterthwaite's
         # degrees of freedom; the errors are widened so that normal quantiles can be used on them.
@@ -139,15 +141,14 @@ def resample_rho(model: Array, people: Tallies, draws: Draws) -> Resampled:
         with_people.append(correlate(observed, ranks(np.ascontiguousarray(means.T))))
         with_trials.append(correlate(observed, ranks(stagger(means))))
     over_participants, over_trials = np.hstack(with_people), np.hstack(with_trials)
-    # Resampled scores are noisier than the observed ones. That shrinks each correlation, and so its
-    # spread, by as much as it shrinks the correlation with the observed scores themselves.
-    shrinkage = over_trials[-1].mean()
     return Resampled(
         correlate(observed[:-1], observed[-1:])[:, 0],
         weighted_rho(model, human, draws.images),
-        divide(over_participants[:-1], shrinkage),
-        divide(over_trials[:-1], shrinkage),
+        over_participants[:-1],
+        over_trials[:-1],
         draws.freedom,
+        # The last row is the observed scores, whose rho with themselves would be 1.
+        shrinkage=float(over_trials[-1].mean()),
     )
 
 

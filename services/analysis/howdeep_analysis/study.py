@@ -8,6 +8,7 @@ import pandas as pd
 from howdeep_analysis import consistency
 from howdeep_analysis.agreement_results import Estimate, Reliability
 from howdeep_analysis.intervals import rho_intervals
+from howdeep_analysis.observers import SIMULATED
 from howdeep_analysis.paper_bootstrap import paper_bootstrap
 from howdeep_analysis.ranks import Array
 from howdeep_analysis.resampling import Tallies, draw, resample_rho
@@ -47,6 +48,7 @@ class Study:
         self._correct = trials["correct"].to_numpy(np.float64)
         self._rt_ms = trials.reindex(columns=["rt_ms"])["rt_ms"].to_numpy(np.float64)
         self._seed = seed
+        self._simulated = sum(name.startswith(SIMULATED) for name in names)
         self._model = np.ascontiguousarray(scores.loc[images].to_numpy().T)
         self._people = self._tally(self._correct)
         self.is_target: Array = is_target.loc[images].to_numpy()
@@ -93,7 +95,7 @@ class Study:
 
     def reliability(self) -> Reliability:
         reason = self._why_no_group()
-        rhos = [] if reason else consistency.split_half_rhos(self._people, self._rng(2))
+        rhos = np.empty(0) if reason else consistency.split_half_rhos(self._people, self._rng(2))
         # A mean over the few splits that happen to work would not stand for the study.
         if len(rhos) < consistency.SPLITS / 2:
             missing = Estimate(
@@ -123,6 +125,11 @@ class Study:
                 "and the same people."
             ]
         notes = []
+        if self._simulated:
+            notes.append(
+                f"{self._simulated} of {self.participants} participants are simulated observers, "
+                "not people."
+            )
         if alone := int((self.set_sizes == 1).sum()):
             notes.append(
                 f"{alone} of {self.participants} participants share no image with anyone else, so "

@@ -39,7 +39,8 @@ def judge(curves: Sequence[Curve], rho: Correlations) -> Findings:
     for row, curve in enumerate(curves):
         if not curve.control:
             models.setdefault(curve.model, []).append(row)
-    verdicts, peaks, p_peak = [], {}, {}
+    verdicts, peaks = [], {}
+    p_peak: dict[int, float] = {}
     for model, rows in models.items():
         rows.sort(key=lambda row: curves[row].depth)
         last = curves[rows[-1]].layer

@@ -1,0 +1,50 @@
+"""`howdeep demo`."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from howdeep import analyzing
+from howdeep.commands.analyze import print_analysis
+from howdeep.commands.simulate import simulate
+from howdeep.drawing import draw_stimuli
+from howdeep.sources import open_source, require_full_install
+from howdeep.terminal import show_progress, stdout
+from howdeep_proto.folders import scan_folder
+from howdeep_proto.messages import FeatureSpec
+from howdeep_proto.outputs import new_folder
+
+MODEL, LAYER = "vgg16", "conv4_2"
+IMAGES, OBSERVERS = 300, 40
+NOTICE = (
+    f"The observers in this demo are simulated; no person took part. They rely on layer {LAYER} of "
+    f"{MODEL}, so that is the layer that the analysis should find."
+)
+_NOTICE_FILE = "about-this-demo.txt"
+
+
+def demo(*, out: Path = Path("howdeep-demo")) -> None:
+    """Run a whole analysis on drawn stimuli and simulated observers.
+
+    Parameters
+    ----------
+    out
+        The folder for the stimuli, the simulated trials and the analysis.
+    """
+    require_full_install()
+    with new_folder(out, _NOTICE_FILE) as draft:
+        stdout.print(NOTICE)
+        (draft / _NOTICE_FILE).write_text(f"{NOTICE}\n")
+        stimuli, trials = draft / "stimuli", draft / "simulated-trials.csv"
+        with show_progress() as progress, open_source() as source:
+            draw_stimuli(stimuli, IMAGES, seed=0, progress=progress)
+            # All layers now, so that the next two steps find them in the cache.
+            done = 0
+            for batch in source.features(scan_folder(stimuli).images, FeatureSpec(model=MODEL)):
+                done += len(batch.names)
+                progress(f"Running {MODEL}", done, IMAGES)
+        simulate(stimuli, model=MODEL, layer=LAYER, participants=OBSERVERS, out=trials)
+        analysis = analyzing.analyze(
+            stimuli, trials, model=MODEL, extra_seeds=0, out=draft / "analysis"
+        )
+    print_analysis(replace(analysis, folder=out / "analysis"), audit=False)
+    stdout.print(NOTICE)
