@@ -1,0 +1,42 @@
+"""How a layer's features become decision scores."""
+
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from howdeep_proto.messages import Message, Seed, _split_names
+
+Classifier = Literal["svm", "logistic"]
+
+DEFAULT_CS = (1e-5, 1e-4, 1e-3, 1e-2)
+
+
+def _ascending(values: tuple[float, ...]) -> tuple[float, ...]:
+    return tuple(sorted(set(values)))
+
+
+Grid = Annotated[
+    tuple[Annotated[float, Field(ge=1e-12, le=1e6)], ...],
+    Field(min_length=1, max_length=30),
+    BeforeValidator(_split_names),
+    AfterValidator(_ascending),
+]
+
+
+class ReadoutOptions(Message):
+    """Nothing here looks at human data."""
+
+    classifier: Classifier = "svm"
+    """A linear SVM with the squared hinge loss, or L2 logistic regression."""
+    c_grid: Grid = DEFAULT_CS
+    """Values of C to choose from. The grid widens when its edge wins; one value fixes C."""
+    folds: int = Field(default=10, ge=2, le=100)
+    """Without a training set: each of this many parts of the stimuli is scored by the others."""
+    fold_repeats: int = Field(default=1, ge=1, le=100)
+    """Without a training set: average the scores over this many draws of the folds."""
+    c_folds: int = Field(default=5, ge=2, le=20)
+    """Folds of the cross-validation that chooses C."""
+    fold_seed: Seed = 0
+    """Seed of the folds and of the shuffled labels."""
+    copies: Literal["near", "exact"] = "near"
+    """What counts as the same image on both sides of a split: near copies, or equal files only."""
