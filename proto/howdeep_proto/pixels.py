@@ -52,7 +52,7 @@ def decode(data: bytes, name: str, background: str = "#ffffff") -> Image.Image:
     except Image.DecompressionBombError as error:
         raise too_large from error
     except Exception as error:  # Pillow's readers raise nearly any type on a damaged file.
-        unknown = isinstance(error, Image.UnidentifiedImageError)
+        unknown = isinstance(error, PIL.UnidentifiedImageError)
         reason = (
             "not a JPEG, PNG, TIFF, WebP, BMP, GIF or PNM that can be read" if unknown else error
         )

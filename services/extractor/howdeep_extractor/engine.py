@@ -41,7 +41,7 @@ class PixelEngine(Engine):
     name = "numpy"
 
     def run(self, pixels: Pixels, taps: Sequence[Tap]) -> list[Floats]:
-        return [self._read(pixels, tap).astype(np.float32) / 255 for tap in taps]
+        return [self._read(pixels, tap) / np.float32(255) for tap in taps]
 
     @staticmethod
     def _read(pixels: Pixels, tap: Tap) -> Floats:
@@ -63,7 +63,7 @@ def probe_images(count: int, size: int) -> Pixels:
         return np.asarray(cells.resize((size, size), Image.Resampling.BICUBIC))
 
     means = np.array([np.mean([noise(side) for side in (3, 9, 27, 81)], 0) for _ in range(count)])
-    return np.clip(128 + 2 * (means - 128), 0, 255).astype(np.uint8)
+    return np.asarray(np.clip(128 + 2 * (means - 128), 0, 255), np.uint8)
 
 
 def worst_error(found: Sequence[Floats], expected: Sequence[Floats]) -> float:

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -131,8 +132,8 @@ def _sampling_model(path: Path, layers: Sequence[Layer], with_means: bool) -> on
     maps = [output.name for output in graph.output]
     del graph.output[:]
 
-    def add(kind: str, inputs: list[str], output: str, **attributes: int) -> None:
-        graph.node.append(helper.make_node(kind, inputs, [output], None, None, None, **attributes))
+    def add(kind: str, inputs: list[str], output: str, **attributes: Any) -> None:
+        graph.node.append(helper.make_node(kind, inputs, [output], **attributes))
         if kind != "Flatten":
             graph.output.append(helper.make_tensor_value_info(output, TensorProto.FLOAT, None))
 

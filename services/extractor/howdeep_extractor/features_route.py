@@ -6,7 +6,7 @@ import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import FastAPI, Form, Request, Response, UploadFile
 from fastapi.concurrency import run_in_threadpool
@@ -145,7 +145,7 @@ def _timed(stage: str, timings: dict[str, float]) -> Iterator[None]:
 async def _ready_before_client_leaves(extraction: Extraction, request: Request) -> bool:
     if not extraction.ready.done():
         # The body has been read, so the next message can only be the disconnect.
-        gone = asyncio.ensure_future(request.receive())
+        gone: asyncio.Future[Any] = asyncio.ensure_future(request.receive())
         ready = asyncio.wrap_future(extraction.ready)
         await asyncio.wait([gone, ready], return_when=asyncio.FIRST_COMPLETED)
         gone.cancel()

@@ -40,7 +40,8 @@ def add_model(name: str, file: Path, like: str, home: Path) -> None:
         weights = {name: weights[key] for name, key in keys.items()}
     else:
         architecture = zoo.full_name(architecture)
-        classes = zoo.count_classes(architecture, weights)
+        classifier = zoo.classifier_keys(architecture)
+        classes = next((len(weights[key]) for key in classifier if key in weights), 0)
         zoo.with_weights(architecture, classes, weights)
     record = own_models.Record(architecture=architecture, classes=classes)
     own_models.save(name, home, record, weights, fingerprints=[])

@@ -63,19 +63,20 @@ def _compute(
         metrics.BATCH_SIZE.observe(len(images))
         metrics.COMPUTED.inc(len(images))
         finite = np.all([np.isfinite(values).all(axis=1) for values in layers], axis=0)
-        fresh = {}
+        fresh: dict[bytes, Floats] = {}
         for row, i in enumerate(images):
             if finite[row]:
                 results[i] = rows = [values[row] for values in layers]
                 fresh |= {k: v for k, v in zip(tasks[i].store_under, rows, strict=True) if k}
             else:
-                advice = "Check the weights" if engine.precision == "float32" else _USE_FLOAT32
+                advice = (
+                    "Check the weights"
+                    if engine.precision == "float32"
+                    else "Set HOWDEEP_PRECISION=float32"
+                )
                 results[i] = InputError(
                     f"The network overflows on the image {UNNAMED!r}. {advice}."
                 )
         with metrics.STAGE_SECONDS.labels("cache_write").time():
             cache.put(fresh)
     return [results[i] for i in range(len(tasks))]
-
-
-_USE_FLOAT32 = "Set HOWDEEP_PRECISION=float32"

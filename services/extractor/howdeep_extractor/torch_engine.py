@@ -120,7 +120,8 @@ def _read_tap(output: Tensor, tap: Tap) -> Tensor:
     if tap.units == "all":
         return output.flatten(1).to(torch.float32, copy=True)
     # By coordinates: flattening a channels-last map would copy all of it.
-    return output[:, *_coordinates(tap, output.device)].float().contiguous()
+    index: tuple[slice | Tensor, ...] = (slice(None), *_coordinates(tap, output.device))
+    return output[index].float().contiguous()
 
 
 @lru_cache(maxsize=1024)

@@ -3,7 +3,7 @@
 import hashlib
 import logging
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -91,7 +91,7 @@ class WeightFile(Mapping[str, Array]):
         except SafetensorError as error:
             raise InputError(self._unreadable) from error
         self.shapes = {key: tuple(part.get_shape()) for key, part in slices.items()}
-        self._read = file.get_tensor
+        self._read: Callable[[str], Array] = file.get_tensor
         if any(part.get_dtype() == "BF16" for part in slices.values()):
             import ml_dtypes  # noqa: F401  (Teaches NumPy the type.)
 
@@ -117,7 +117,7 @@ class WeightFile(Mapping[str, Array]):
     def __getitem__(self, key: str) -> Array:
         if key not in self.shapes:
             raise KeyError(key)
-        array: Array = self._read(key)
+        array = self._read(key)
         return array if array.dtype.kind in "iub" else array.astype(np.float32, copy=False)
 
     def __iter__(self) -> Iterator[str]:

@@ -2,7 +2,8 @@
 
 import threading
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,9 @@ TIMM, TORCHVISION = "timm", "torchvision"
 
 # Constructors draw from torch's one global generator.
 _GENERATOR_LOCK = threading.Lock()
+
+# Own weights may have no classifier, which is then built with no outputs.
+warnings.filterwarnings("ignore", "Initializing zero-element tensors")
 
 
 @cache
@@ -89,15 +93,30 @@ def _published(architecture: str) -> tuple[InputFormat, str | None]:
 def outline(architecture: str, classes: int | None, also_known: Iterable[str]) -> Outline:
     _locate(architecture, also_known)
     input, weights_at = _published(architecture)
-    with torch.device("meta"):
-        parameters = sum(weight.numel() for weight in untrained(architecture).parameters())
-    if parameters > MAX_MODEL_PARAMETERS:
-        raise TooLargeError(
-            f"{architecture} has {parameters:,} parameters, over the limit of "
-            f"{MAX_MODEL_PARAMETERS:,}. Choose a smaller model."
-        )
     layers = trace_layers(untrained(architecture, classes=classes), input)
     return Outline(input=input, layers=layers, weights_at=weights_at)
+
+
+@contextmanager
+def _constructing(architecture: str, seed: int = 0) -> Iterator[None]:
+    """Seeds the constructors, and stops a giant before it has filled the memory."""
+    parameters = 0
+
+    def count(module: nn.Module, name: str, parameter: nn.Parameter) -> None:
+        nonlocal parameters
+        parameters += parameter.numel()
+        if parameters > MAX_MODEL_PARAMETERS:
+            raise TooLargeError(
+                f"{architecture} has over {MAX_MODEL_PARAMETERS:,} parameters. Choose a smaller one."
+            )
+
+    with (
+        _GENERATOR_LOCK,
+        torch.random.fork_rng(devices=[]),
+        nn.modules.module.register_module_parameter_registration_hook(count),
+    ):
+        torch.default_generator.manual_seed(seed)
+        yield
 
 
 def untrained(architecture: str, seed: int = 0, classes: int | None = None) -> nn.Module:
@@ -108,9 +127,7 @@ def untrained(architecture: str, seed: int = 0, classes: int | None = None) -> n
         options["image_size"] = _published(architecture)[0].size
     if library == TORCHVISION and name in ("googlenet", "inception_v3"):
         options |= {"transform_input": True, "init_weights": False, "aux_logits": False}
-    with _GENERATOR_LOCK, torch.random.fork_rng(devices=[]), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Initializing zero-element tensors")
-        torch.default_generator.manual_seed(seed)
+    with _constructing(architecture, seed):
         build = timm.create_model if library == TIMM else torchvision.models.get_model
         network: nn.Module = build(name, **options)
     # timm starts a residual branch at zero, which would make every block a copy of the last.
@@ -124,7 +141,7 @@ def pretrained(architecture: str, file: Path) -> nn.Module:
     """Through the library's own loader, which knows each checkpoint's quirks."""
     library, name = _locate(architecture)
     network: nn.Module
-    with _GENERATOR_LOCK, torch.random.fork_rng(devices=[]):
+    with _constructing(architecture):
         if library == TIMM:
             source = {"file": str(file), "custom_load": False}
             network = timm.create_model(name, pretrained=True, pretrained_cfg_overlay=source)
@@ -133,12 +150,11 @@ def pretrained(architecture: str, file: Path) -> nn.Module:
     return network.eval()
 
 
-def count_classes(architecture: str, weights: Mapping[str, Array]) -> int:
-    """The outputs of the classifier in these weights; 0 if they have none."""
-    with torch.device("meta"):
-        two, three = (untrained(architecture, classes=n).state_dict() for n in (2, 3))
-    head = [key for key in two if two[key].shape != three[key].shape]
-    return next((len(weights[key]) for key in head if key in weights), 0)
+def classifier_keys(architecture: str) -> list[str]:
+    """The parameters whose size depends on the number of classes."""
+    telltale = 1009  # A prime, so no other layer has this width.
+    state = untrained(architecture, classes=telltale).state_dict()
+    return [key for key, tensor in state.items() if tensor.shape[:1] == (telltale,)]
 
 
 def with_weights(architecture: str, classes: int | None, weights: Mapping[str, Array]) -> nn.Module:

@@ -1,0 +1,38 @@
+"""`howdeep finetune`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from howdeep.commands.flags import Flattened
+from howdeep.sources import require_full_install
+from howdeep.terminal import show_progress, stdout
+from howdeep_proto.finetune_options import FinetuneOptions
+from howdeep_proto.folders import scan_folder
+from howdeep_proto.settings import Settings
+
+_DEFAULTS = FinetuneOptions()
+
+
+def finetune(
+    train: Path, /, *, name: str, options: Annotated[FinetuneOptions, Flattened] = _DEFAULTS
+) -> None:
+    """Train a network on two classes. After an interruption, the same command resumes.
+
+    Parameters
+    ----------
+    train
+        A folder with one sub-folder per class. It must not hold your stimuli.
+    name
+        What --model will call the result.
+    """
+    require_full_install()
+    from howdeep_extractor import finetuning, training
+
+    with show_progress() as progress:
+        images = scan_folder(train).images
+        history = finetuning.finetune(images, name, options, Settings(), progress)
+    best = training.best_epoch(history)
+    stdout.print(
+        f"Saved epoch {best} of {len(history)}, with a balanced validation accuracy of "
+        f"{history[best - 1].validation_accuracy:.3f}. Use it with --model {name}"
+    )
