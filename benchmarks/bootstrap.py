@@ -68,8 +68,8 @@ def main():
     ours = results.pop("howdeep")
     for images, participants, trials in results.values():
         np.testing.assert_allclose(ours.over_images, images, atol=1e-5)
-        np.testing.assert_allclose(ours.over_participants * ours.shrinkage, participants, atol=1e-9)
-        np.testing.assert_allclose(ours.over_trials * ours.shrinkage, trials, atol=1e-9)
+        np.testing.assert_allclose(ours.over_participants, participants, atol=1e-9)
+        np.testing.assert_allclose(ours.over_trials, trials, atol=1e-9)
     size = f"{IMAGES:,} images, {PARTICIPANTS} participants, {LAYERS} layers, {DRAWS:,} draws"
     report(f"Bootstrap: {size}", seconds)
 

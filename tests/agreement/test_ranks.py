@@ -12,7 +12,14 @@ from sklearn.metrics import cohen_kappa_score
 from benchmarks.bootstrap import by_spearmanr, scipy_loop
 from howdeep_analysis import consistency
 from howdeep_analysis.ranks import ranks, weighted_rho
-from howdeep_analysis.resampling import Tallies, draw, draw_weights, resample_rho, stagger
+from howdeep_analysis.resampling import (
+    Tallies,
+    draw,
+    draw_halves,
+    draw_weights,
+    resample_rho,
+    stagger,
+)
 
 seeds = st.integers(0, 2**32 - 1)
 
@@ -74,9 +81,11 @@ def test_weighted_means_fall_back_where_nobody_was_drawn():
 @given(seeds, st.lists(st.integers(0, 3), min_size=1, max_size=30))
 def test_draws_stay_within_their_stratum(seed, strata):
     strata = np.array(strata)
-    weights = draw_weights(strata, 5, np.random.default_rng(seed))
+    rng = np.random.default_rng(seed)
+    weights, halves = draw_weights(strata, 5, rng), draw_halves(strata, 5, rng)
     for stratum, size in zip(*np.unique_counts(strata), strict=True):
         assert (weights[strata == stratum].sum(axis=0) == max(size - 1, 1)).all()
+        assert set(halves[strata == stratum].sum(axis=0)) <= {size // 2, (size + 1) // 2}
 
 
 def test_image_sets_are_found_despite_missing_trials():

@@ -3,7 +3,7 @@
 import numpy as np
 
 from howdeep_analysis.ranks import Array, correlate_pairs, divide, ranks
-from howdeep_analysis.resampling import Tallies, in_batches
+from howdeep_analysis.resampling import Tallies, draw_halves, in_batches
 
 SPLITS = 200
 FEWEST_SHARED_IMAGES = 20
@@ -16,11 +16,8 @@ def split_half_rhos(people: Tallies, rng: np.random.Generator) -> Array:
 
     A split with too few such images, or with a half whose scores are all equal, is left out.
     """
-    sets = people.image_sets()
-    # In order of set, and at random within it, people go to the two halves in turn.
-    places = np.argsort(np.argsort(sets + rng.random((SPLITS, len(sets)))))
     rhos = []
-    for half in in_batches(places.T % 2):
+    for half in in_batches(draw_halves(people.image_sets(), SPLITS, rng)):
         halves = half, 1 - half
         counts = [(people.counts @ weights).T for weights in halves]
         shared = (counts[0] > 0) & (counts[1] > 0)

@@ -111,6 +111,24 @@ class Resampled:
         return self.value, self.over_images, self.over_participants, self.over_trials
 
 
+def draw(people: Tallies, is_target: Array, draws: int, rng: np.random.Generator) -> Draws:
+    """Images within their class, and participants within their image set."""
+    sets = people.image_sets()
+    freedom = len(sets) - len(np.unique(sets))
+    return Draws(draw_weights(is_target, draws, rng), draw_halves(sets, draws, rng), freedom)
+
+
+def draw_halves(strata: Array, draws: int, rng: np.random.Generator) -> Array:
+    """(members, draws): 1 for a random half of each stratum, 0 for the rest.
+
+    A mean varies as much over halves as over draws with replacement. Ranks of scores near 100%
+    do not: they barely move when a participant is counted twice, which hides how people differ.
+    """
+    # In order of stratum, and at random within it, members go to the two halves in turn.
+    places = np.argsort(np.argsort(strata + rng.random((draws, len(strata)))))
+    return ((places.T + rng.integers(2, size=draws)) % 2).astype(np.float32)
+
+
 def draw_weights(strata: Array, draws: int, rng: np.random.Generator) -> Array:
     """(members, draws): how often each member is drawn, within its stratum.
 
@@ -168,10 +186,3 @@ def stagger(means: Array) -> Array:
 def _staggered_positions(images: int, draws: int) -> Array:
     image = np.arange(images)
     return image * draws + (np.arange(draws)[:, None] - image) % draws
-
-
-def draw(people: Tallies, is_target: Array, draws: int, rng: np.random.Generator) -> Draws:
-    """Images within their class, and participants within their image set."""
-    sets = people.image_sets()
-    freedom = len(sets) - len(np.unique(sets))
-    return Draws(draw_weights(is_target, draws, rng), draw_weights(sets, draws, rng), freedom)

@@ -106,7 +106,7 @@ class Study:
             return Reliability(split_half=missing, ceiling=missing)
         rho = float(np.mean(rhos))
         if rho <= 0:
-            missing = Estimate(reason=f"halves of the participants do not agree (rho {rho:.2f})")
+            missing = Estimate(reason=f"halves of the participants do not agree (rho {rho:z.2f})")
             return Reliability(split_half=missing, ceiling=missing)
         whole = 2 * rho / (1 + rho)
         return Reliability(split_half=Estimate(value=whole), ceiling=Estimate(value=whole**0.5))

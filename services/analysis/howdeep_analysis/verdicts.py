@@ -133,7 +133,7 @@ def _compare(
 
 
 def _figures(estimate: Estimate, digits: int) -> str:
-    value, low, high = (f"{x:.{digits}f}" for x in (estimate.value, estimate.low, estimate.high))
+    value, low, high = (f"{x:z.{digits}f}" for x in (estimate.value, estimate.low, estimate.high))
     return f"{value}, 95% interval {low} to {high}"
 
 
