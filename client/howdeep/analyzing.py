@@ -1,0 +1,71 @@
+"""`howdeep.analyze`: images and trials in, agreement per layer out."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import pandas as pd
+
+from howdeep.sources import open_source, require_full_install
+from howdeep_proto.analysis_folder import Analysis, read_analysis
+from howdeep_proto.analysis_options import AnalysisOptions
+from howdeep_proto.errors import InputError
+from howdeep_proto.folders import scan_folder
+from howdeep_proto.progress import Progress, silent
+from howdeep_proto.settings import Settings
+
+
+def analyze(
+    images: str | Path,
+    trials: str | Path | pd.DataFrame,
+    *,
+    train: str | Path | None = None,
+    model: str | Sequence[str] = "vgg16",
+    layers: str | Sequence[str] = (),
+    out: str | Path | None = None,
+    extractor: str | None = None,
+    progress: Progress = silent,
+    **options: Any,
+) -> Analysis:
+    """Does what `howdeep analyze` does; every flag is a keyword, as in `min_rt=150`.
+
+    Without `out` no figure is drawn and no folder is kept.
+    """
+    chosen = AnalysisOptions.checked(model=model, layers=layers, **options)
+    if out is not None:
+        _check_apart(Path(out), images, trials, train)
+    require_full_install()
+    from howdeep_analysis.pipeline import run_analysis
+
+    settings = Settings()
+    with TemporaryDirectory() as scratch:
+        stimuli = scan_folder(Path(images)).images
+        training = None if train is None else scan_folder(Path(train)).images
+        if isinstance(trials, pd.DataFrame):
+            table, trials = trials, Path(scratch, "trials.csv")
+            table.to_csv(trials, index=any(table.index.names))
+        folder = Path(scratch, "analysis") if out is None else Path(out)
+        with open_source(extractor, settings) as source:
+            run_analysis(
+                stimuli,
+                training,
+                Path(trials),
+                chosen,
+                source,
+                settings,
+                progress,
+                folder,
+                draw=out is not None,
+            )
+        return replace(read_analysis(folder), folder=None if out is None else folder)
+
+
+def _check_apart(out: Path, *inputs: str | Path | pd.DataFrame | None) -> None:
+    for path in inputs:
+        if isinstance(path, str | Path) and out.resolve().is_relative_to(Path(path).resolve()):
+            raise InputError(
+                f"{str(out)!r} lies in {str(path)!r}, so the next run would take its figures and "
+                "tables for input. Name an output folder elsewhere."
+            )

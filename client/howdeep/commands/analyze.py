@@ -1,0 +1,83 @@
+"""`howdeep analyze`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import pandas as pd
+from cyclopts import Parameter
+
+from howdeep import analyzing
+from howdeep.commands.flags import ExtractorUrl, Flattened
+from howdeep.terminal import print_table, show_progress, stdout
+from howdeep_proto.analysis_folder import REPORT, Analysis
+from howdeep_proto.analysis_options import CurveOptions
+from howdeep_proto.messages import Preprocessing
+from howdeep_proto.readout_options import ReadoutOptions
+from howdeep_proto.trial_options import TrialOptions
+
+
+def analyze(
+    images: Path,
+    trials: Path,
+    /,
+    *,
+    out: Path,
+    train: Path | None = None,
+    extractor: ExtractorUrl = None,
+    curves: Annotated[CurveOptions | None, Flattened, Parameter(group="Curves")] = None,
+    pixels: Annotated[Preprocessing | None, Flattened, Parameter(group="Images")] = None,
+    readout: Annotated[ReadoutOptions | None, Flattened, Parameter(group="Readout")] = None,
+    reading: Annotated[TrialOptions | None, Flattened, Parameter(group="Trials")] = None,
+) -> None:
+    """Find the layer that agrees best with people.
+
+    Parameters
+    ----------
+    images
+        The stimuli, in one sub-folder per class unless the trials have a `label` column.
+    trials
+        A trial file, or a folder of them.
+    out
+        The folder for the tables, the figures and the report.
+    train
+        Train the readouts on these images, in one sub-folder per class. Without it they are
+        cross-fitted on the stimuli.
+    """
+    options = {
+        name: value for part in (curves, pixels, readout, reading) for name, value in part or ()
+    }
+    with show_progress() as progress:
+        analysis = analyzing.analyze(
+            images, trials, train=train, out=out, extractor=extractor, progress=progress, **options
+        )
+    print_analysis(analysis, audit=False)  # It was logged before the network ran.
+
+
+def print_analysis(analysis: Analysis, audit: bool = True) -> None:
+    if audit:
+        stdout.print("\n".join(analysis.audit))
+    stdout.print()
+    print_table(
+        ("model", "layer", "accuracy", "rho", "95% interval", "P(peak)", ""),
+        (
+            (
+                row["model"],
+                row["layer"],
+                _number(row["accuracy"]),
+                _number(row["rho"]),
+                f"{_number(row['rho_low'])} to {_number(row['rho_high'])}",
+                _number(row["p_peak"], 2),
+                "peak" if row["peak"] else "tied" if row["tied"] else "",
+            )
+            for row in analysis.layers.to_dict("records")
+        ),
+    )
+    for lines in (analysis.results["context"], analysis.notes, [analysis.verdict]):
+        if lines:
+            stdout.print("\n" + "\n".join(lines))
+    if analysis.folder:
+        stdout.print(f"\nReport: {analysis.folder / REPORT}")
+
+
+def _number(value: float, digits: int = 3) -> str:
+    return "n/a" if pd.isna(value) else f"{value:.{digits}f}"

@@ -1,0 +1,96 @@
+"""Reads an analysis folder. The light client does so too, for one that a server wrote."""
+
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from howdeep_proto.errors import InputError
+from howdeep_proto.tables import read_csv
+
+FORMAT = "howdeep-analysis"
+FORMAT_VERSION = 1
+RESULTS = "results.json"
+REPORT = "report.html"
+
+# Table -> its text columns, and the numbers that are read back from it.
+_COLUMNS = {
+    "layers": (
+        ["model", "layer"],
+        ["accuracy", "rho", "rho_low", "rho_high", "p_peak", "peak", "tied"],
+    ),
+    "controls": (["control", "model", "layer"], []),
+    "scores": (["model", "layer", "image"], ["score"]),
+    "images": (["image", "label", "sha256"], ["human_score", "target"]),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Analysis:
+    """The files of an analysis folder. docs/analysis.md explains every column."""
+
+    folder: Path | None
+    """None if nothing was kept on disk."""
+    results: dict[str, Any] = field(repr=False)
+    layers: pd.DataFrame
+    """A row per model and layer."""
+    controls: pd.DataFrame = field(repr=False)
+    """A row per control and layer."""
+    scores: pd.DataFrame = field(repr=False)
+    """A row per model, layer and image."""
+    images: pd.DataFrame = field(repr=False)
+    """A row per image."""
+
+    @property
+    def verdict(self) -> str:
+        """The answer in words: a line per model, then one per pair of models."""
+        agreement = self.results["agreement"]
+        findings = agreement["verdicts"] + agreement["comparisons"]
+        return "\n".join(finding["sentence"] for finding in findings)
+
+    @property
+    def audit(self) -> list[str]:
+        """What was assumed about the input, and what was dropped from it."""
+        return list(self.results["audit"])
+
+    @property
+    def notes(self) -> list[str]:
+        """What to know before trusting the numbers."""
+        return list(self.results["notes"])
+
+
+def read_results(folder: Path) -> dict[str, Any]:
+    path = folder / RESULTS
+    try:
+        results = json.loads(path.read_bytes())
+    except (FileNotFoundError, NotADirectoryError):
+        raise InputError(
+            f"There is no {str(path)!r}. Name a folder that `howdeep analyze` wrote."
+        ) from None
+    except ValueError:
+        results = None
+    if not isinstance(results, dict) or results.get("format") != FORMAT:
+        raise InputError(f"{str(path)!r} is damaged or is not howdeep's. Name another folder.")
+    if results.get("format_version") not in range(1, FORMAT_VERSION + 1):
+        raise InputError(
+            f"{str(path)!r} has format version {results.get('format_version')!r}, and this "
+            f"howdeep reads up to {FORMAT_VERSION}. Upgrade howdeep."
+        )
+    return results
+
+
+def read_analysis(folder: str | Path) -> Analysis:
+    folder = Path(folder)
+    results, tables = read_results(folder), {}
+    for name, (text, numbers) in _COLUMNS.items():
+        path = folder / f"{name}.csv"
+        try:
+            tables[name] = read_csv(path, text)
+            tables[name][text + numbers].astype(dict.fromkeys(numbers, float))
+        except (FileNotFoundError, KeyError, ValueError) as error:
+            raise InputError(
+                f"{str(path)!r} is missing or damaged. Run `howdeep analyze` again."
+            ) from error
+    return Analysis(folder, results, **tables)

@@ -1,0 +1,125 @@
+"""Which networks a run needs, and the points that their readouts put on its curves."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from howdeep_analysis.agreement_results import Curve
+from howdeep_analysis.results import Control, Point
+from howdeep_analysis.scoring import ModelScores
+from howdeep_proto.analysis_options import AnalysisOptions
+from howdeep_proto.errors import InputError, NotFoundError, listing, suggestion
+from howdeep_proto.messages import FeatureSpec, InputFormat, Preprocessing
+from howdeep_proto.source import FeatureSource
+
+# Another seed costs as much fitting and cache as the first, which is little only in a small study.
+_SMALL_STUDY_IMAGES, _SMALL_STUDY_SEEDS = 2_500, 2
+
+
+@dataclass(frozen=True)
+class Network:
+    control: Control
+    spec: FeatureSpec
+    input: InputFormat
+
+
+def plan_networks(source: FeatureSource, options: AnalysisOptions) -> list[Network]:
+    """The models with their layers, then the controls. Runs no network."""
+    layers = _share_out_layers(source, options.model, options.layers)
+    wanted: list[tuple[Control, str, tuple[str, ...]]] = [
+        ("", model, layers[model]) for model in options.model
+    ]
+    if options.pixels:
+        wanted.append(("pixels", "pixels", ()))
+    if options.untrained:
+        trained = [m for m in options.model if m != "pixels" and not m.startswith("untrained:")]
+        wanted += [("untrained", f"untrained:{model}", layers[model]) for model in trained]
+    shared = options.model_dump(include={*Preprocessing.model_fields, "units", "seed"})
+    return [
+        Network(
+            control,
+            FeatureSpec(model=model, layers=names, **shared),
+            source.describe(model, names).input,
+        )
+        for control, model, names in wanted
+        if not (control and model in options.model)
+    ]
+
+
+def _share_out_layers(
+    source: FeatureSource, models: tuple[str, ...], wanted: tuple[str, ...]
+) -> dict[str, tuple[str, ...]]:
+    """Each model takes the names that it has. None may be left over, nor a model without any."""
+    if len(models) == 1 or not wanted:
+        return dict.fromkeys(models, wanted)
+    usual = {model: [layer.name for layer in source.describe(model).layers] for model in models}
+    layers = {
+        model: tuple(name for name in wanted if name in usual[model] or _has(source, model, name))
+        for model in models
+    }
+    for name in wanted:
+        if not any(name in names for names in layers.values()):
+            known = [layer for names in usual.values() for layer in names]
+            raise InputError(
+                f"None of {listing(models)} has a layer {name!r}.{suggestion(name, known)} "
+                "`howdeep layers MODEL` lists them."
+            )
+    for model in models:
+        if not layers[model]:
+            raise InputError(
+                f"{model!r} has none of the layers {listing(wanted)}. Add some of its own to "
+                f"--layers: {listing(usual[model])}."
+            )
+    return layers
+
+
+def _has(source: FeatureSource, model: str, layer: str) -> bool:
+    try:
+        source.describe(model, [layer])
+    except (InputError, NotFoundError):
+        return False
+    return True
+
+
+def extra_seeds(options: AnalysisOptions, images: int) -> list[int]:
+    count = options.extra_seeds
+    if count is None:
+        count = _SMALL_STUDY_SEEDS if images <= _SMALL_STUDY_IMAGES else 0
+    return [(options.seed + step) % 2**32 for step in range(1, count + 1)]
+
+
+def points_of(network: Network, scored: ModelScores) -> Iterator[tuple[Point, NDArray[np.float64]]]:
+    """Each point with its scores, curve by curve."""
+    seed = network.spec.seed
+    curves: list[tuple[Control, int]] = [(network.control, seed)]
+    if not network.control:
+        curves.append(("shuffled", seed))
+        curves += [("seed", other) for other in scored.layers[0].resampled]
+    for control, seed in curves:
+        for layer in scored.layers:
+            readout = layer.resampled[seed] if control == "seed" else layer.readout
+            scores = readout.shuffled if control == "shuffled" else readout.scores
+            point = Point(
+                control=control,
+                model=network.spec.model,
+                layer=layer.layer.name,
+                depth=layer.layer.depth,
+                seed=seed,
+                units=readout.units,
+                accuracy=float(np.mean(np.sign(scores) + 1) / 2),
+                C=readout.C,
+                converged=readout.converged,
+            )
+            yield point, scores
+
+
+def as_curve(point: Point) -> Curve:
+    suffix = {"shuffled": " (shuffled labels)", "seed": f" (seed {point.seed})"}
+    return Curve(
+        model=point.model + suffix.get(point.control, ""),
+        layer=point.layer,
+        depth=point.depth,
+        control=bool(point.control),
+    )

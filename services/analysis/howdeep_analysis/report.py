@@ -1,0 +1,149 @@
+"""Draws the figures, report.html and methods.md from a folder's results.json and tables alone."""
+
+import base64
+import re
+import shutil
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import pandas as pd
+from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
+from matplotlib.figure import Figure
+from pydantic import ValidationError
+
+from howdeep_analysis import behavior_tables, curve_figures, image_figures
+from howdeep_analysis.figure_style import FORMATS, ONE_COLUMN, house_style, save
+from howdeep_analysis.results import OTHER_CORRELATIONS, Results, human_accuracy, point_table
+from howdeep_analysis.wording import gaps, in_words
+from howdeep_proto.analysis_folder import REPORT, RESULTS, Analysis, read_analysis, read_results
+from howdeep_proto.errors import InputError, validation_message
+from howdeep_proto.outputs import new_folder
+from howdeep_proto.progress import Progress, silent
+
+_TEMPLATES = Environment(
+    loader=PackageLoader("howdeep_analysis"),
+    autoescape=select_autoescape(["html"]),
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_TEMPLATES.filters |= {
+    "in_words": in_words,
+    "summary_table": behavior_tables.summary_table,
+    "anova_sentence": behavior_tables.anova_sentence,
+    "tukey_table": behavior_tables.tukey_table,
+    "count": "{:,}".format,
+    "fixed": lambda value, digits=2: "n/a" if pd.isna(value) else f"{value:.{digits}f}",
+}
+_SHARED_FIGURES = ("accuracy", "agreement", "rt", "disagreements")
+_MODEL_FIGURES = ("layers", "measures", "scores", "conditions")
+_MARKDOWN = re.compile(r"[\\`*<>\[\]&$~]|\b_|_\b")
+
+
+def redraw(folder: Path) -> None:
+    analysis = read_analysis(folder)
+    with new_folder(folder, RESULTS) as draft:
+        draw_report(analysis, draft, folder)
+
+
+def draw_report(analysis: Analysis, draft: Path, out: Path, progress: Progress = silent) -> None:
+    """Writes into `draft`, which is going to replace the entries of `out`."""
+    try:
+        results = Results.model_validate(analysis.results)
+    except ValidationError as error:
+        raise InputError(
+            f"{RESULTS} is damaged ({validation_message(error.errors())}). Run `howdeep analyze` "
+            "again."
+        ) from None
+    table = point_table(results.points, results.agreement)
+    plans = _plan_figures(results, table, analysis)
+    figures: dict[tuple[str, str], dict[str, object]] = {}
+    folder = draft / "figures"
+    _keep_users_files(out, folder)
+    with house_style():
+        for (kind, model), plan in plans.items():
+            progress("Figures", len(figures), len(plans))
+            name, figure = _file_name(kind, model), plan()
+            save(figure, folder, name)
+            figures[kind, model] = {
+                "name": name,
+                "wide": figure.get_figwidth() > ONE_COLUMN,
+                "svg": base64.b64encode((folder / f"{name}.svg").read_bytes()).decode(),
+            }
+    progress("Figures", len(figures), len(plans))
+
+    values: dict[str, Any] = dict(results) | {"table": table.to_dict("records")}
+    methods = " ".join(_TEMPLATES.get_template("methods.txt").render(values).split())
+    page = _TEMPLATES.get_template(REPORT).render(
+        values,
+        figures=figures,
+        methods=methods,
+        gaps=gaps(results.agreement, [*OTHER_CORRELATIONS, "error_consistency"]),
+    )
+    (draft / REPORT).write_text(page, encoding="utf-8")
+    markdown = _MARKDOWN.sub(r"\\\g<0>", methods)
+    (draft / "methods.md").write_text(f"# Methods\n\n{markdown}\n", encoding="utf-8")
+
+
+def _plan_figures(
+    results: Results, table: pd.DataFrame, analysis: Analysis
+) -> dict[tuple[str, str], Callable[[], Figure]]:
+    """By kind and, where each model has its own, by model."""
+    agreement, accuracy = results.agreement, human_accuracy(results.behavior)
+    ceiling = agreement.reliability.ceiling
+    plans: dict[tuple[str, str], Callable[[], Figure]] = {
+        ("accuracy", ""): partial(curve_figures.by_depth, table, "accuracy", accuracy),
+        ("agreement", ""): partial(curve_figures.by_depth, table, "rho", ceiling),
+    }
+    for verdict in agreement.verdicts:
+        model = verdict.model
+        rows = table[(table["control"] == "") & (table["model"] == model)]
+        scores = _scores_of(model, rows, analysis)
+        plans["layers", model] = partial(curve_figures.by_layer, rows, accuracy)
+        plans["measures", model] = partial(curve_figures.other_measures, rows)
+        plans["scores", model] = partial(
+            image_figures.human_against_model, rows, scores, analysis.images
+        )
+        if agreement.conditions:
+            plans["conditions", model] = partial(curve_figures.by_condition, rows, agreement)
+    if results.rt:
+        plans["rt", ""] = partial(image_figures.reaction_times, results.rt)
+    if results.gallery.images:
+        plans["disagreements", ""] = partial(image_figures.disagreements, results.gallery)
+    return plans
+
+
+def _scores_of(model: str, rows: pd.DataFrame, analysis: Analysis) -> pd.DataFrame:
+    """(images, layers), joined by name: the tables may have been sorted since they were written."""
+    scores = analysis.scores[analysis.scores["model"] == model]
+    scores = scores.drop_duplicates(["image", "layer"], keep=False)
+    wide = scores.pivot(index="image", columns="layer", values="score")
+    wide = wide.reindex(index=analysis.images["image"], columns=rows["layer"])
+    if wide.isna().any(axis=None) or len(wide) != analysis.results["agreement"]["images"]:
+        raise InputError(
+            f"scores.csv and images.csv no longer match {RESULTS}. Run `howdeep analyze` again."
+        )
+    return wide
+
+
+def _keep_users_files(old: Path, new: Path) -> None:
+    """A figure that the user edited and saved beside ours must survive; stale ones must not."""
+    if not (old / "figures").is_dir():
+        new.mkdir()
+        return
+    models = [verdict["model"] for verdict in read_results(old)["agreement"]["verdicts"]]
+    names = [*_SHARED_FIGURES, *(_file_name(kind, m) for kind in _MODEL_FIGURES for m in models)]
+    ours = [f"{name}.{ending}" for name in names for ending in FORMATS]
+    shutil.copytree(
+        old / "figures",
+        new,
+        symlinks=True,
+        ignore=lambda folder, _: ours if Path(folder) == old / "figures" else [],
+    )
+
+
+def _file_name(kind: str, model: str) -> str:
+    return f"{kind}-{quote(model, safe='')}" if model else kind

@@ -1,0 +1,139 @@
+"""results.json, the one saved result, and the table per layer that is made from it.
+
+Folders that users hold must keep opening: give a new field a default, and raise FORMAT_VERSION
+when an older howdeep could not read it.
+"""
+
+from typing import Any, Literal
+
+import pandas as pd
+
+from howdeep_analysis.agreement_results import Agreement, Estimate
+from howdeep_analysis.behavior_results import Behavior
+from howdeep_proto.analysis_folder import FORMAT, FORMAT_VERSION
+from howdeep_proto.errors import listing
+from howdeep_proto.messages import InputFormat, Message, Provenance
+
+Control = Literal["", "pixels", "untrained", "shuffled", "seed"]
+OTHER_CORRELATIONS = ("rho_targets", "rho_distractors", "rho_unadjusted", "rho_rt", "paper_rho")
+
+
+class Point(Message):
+    """The readout behind one point of a curve."""
+
+    control: Control
+    """Empty for a model that was asked for."""
+    model: str
+    layer: str
+    depth: float
+    seed: int
+    units: int
+    accuracy: float
+    C: float
+    converged: bool
+
+
+class ModelRecord(Message):
+    provenance: Provenance
+    input: InputFormat
+    copies_removed: list[tuple[str, str]]
+    """(training image, the stimulus that it is a copy of)"""
+    copies_sharing_a_fold: list[list[str]]
+
+
+class ImageSet(Message):
+    targets: dict[str, int]
+    """Class -> number of images."""
+    distractors: dict[str, int]
+    sha256: str
+    """Of the names and digests of its images."""
+
+    def __str__(self) -> str:
+        return " and ".join(
+            f"{sum(classes.values()):,} {role} ({listing(classes, 8)})"
+            for role, classes in (("targets", self.targets), ("distractors", self.distractors))
+        )
+
+
+class RtHistogram(Message):
+    edges_ms: list[float]
+    correct: list[int]
+    wrong: list[int]
+    beyond: int
+    """Responses after the last edge."""
+
+
+class Thumbnail(Message):
+    image: str
+    jpeg: str
+    """Base64."""
+
+
+class Disagreement(Thumbnail):
+    easier_for: Literal["people", "model"]
+    human_score: float
+    model_score: float
+
+
+class Gallery(Message):
+    model: str
+    layer: str
+    images: list[Disagreement]
+
+
+class Results(Message):
+    format: str = FORMAT
+    format_version: int = FORMAT_VERSION
+    versions: dict[str, str]
+    options: dict[str, Any]
+    """`AnalysisOptions` as they were in that version."""
+    models: dict[str, ModelRecord]
+    """Controls too."""
+    stimuli: ImageSet
+    training: ImageSet | None
+    trial_files: dict[str, str]
+    """Name -> SHA-256."""
+    audit: list[str]
+    context: list[str]
+    """People, the ceiling and the controls, in words."""
+    notes: list[str]
+    behavior: Behavior | None
+    """None for a table of scores."""
+    rt: dict[str, RtHistogram]
+    """By condition; empty without reaction times."""
+    points: list[Point]
+    """In the order of `agreement.layers`."""
+    agreement: Agreement
+    gallery: Gallery
+    network_inputs: list[Thumbnail]
+
+
+def human_accuracy(behavior: Behavior | None) -> Estimate:
+    if behavior is None:
+        return Estimate(reason="a table of scores has no trials")
+    low, high = behavior.intervals.get("accuracy", (None, None))
+    return Estimate(value=behavior.accuracy, low=low, high=high)
+
+
+def point_table(points: list[Point], agreement: Agreement) -> pd.DataFrame:
+    """A row per point, controls included."""
+    verdicts = {verdict.model: verdict for verdict in agreement.verdicts}
+    rows = []
+    for point, layer in zip(points, agreement.layers, strict=True):
+        verdict = None if point.control else verdicts[point.model]
+        found = verdict is not None and verdict.finding not in ("no_agreement", "undefined")
+        row = point.model_dump(include={"control", "model", "layer", "depth", "accuracy"})
+        row |= _with_interval("rho", layer.rho) | {"p_peak": layer.p_peak}
+        row["peak"] = found and verdict is not None and point.layer == verdict.peak
+        row["tied"] = found and verdict is not None and point.layer in verdict.tied
+        for name in OTHER_CORRELATIONS:
+            row |= _with_interval(name, getattr(layer, name))
+        row["error_consistency"] = layer.error_consistency.value
+        rows.append(row | point.model_dump())
+    table = pd.DataFrame(rows)
+    # A column that is None throughout would not be numeric.
+    return table.astype({name: float for name in table if table[name].isna().all()})
+
+
+def _with_interval(name: str, estimate: Estimate) -> dict[str, float | None]:
+    return {name: estimate.value, f"{name}_low": estimate.low, f"{name}_high": estimate.high}
