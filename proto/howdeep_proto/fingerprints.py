@@ -104,7 +104,7 @@ def _edges(thumbnails: Thumbnails) -> Floats:
 def _bar(edges: Floats) -> NDArray[np.float64]:
     """The correlation that makes a copy. Plain shapes resemble each other, so theirs is higher."""
     busyness = np.abs(edges).sum(axis=1) ** 2 / edges.shape[1]
-    return np.interp(busyness, [0.12, 0.25], [0.98, 0.88])
+    return np.asarray(np.interp(busyness, [0.12, 0.25], [0.98, 0.88]))
 
 
 def _unit_rows(rows: Floats) -> Floats:

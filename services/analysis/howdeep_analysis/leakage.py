@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 
@@ -84,7 +85,7 @@ def refuse_seen_stimuli(
     seen = np.array([text in known for text in fingerprints])
     if near:
         seen |= find_copies(fingerprints, trained_on) >= 0
-    if names := [stimuli[index].name for index in np.flatnonzero(seen)]:
+    if names := [image.name for image in compress(stimuli, seen)]:
         raise InputError(
             f"The model {model!r} was fine-tuned on {len(names)} of the stimuli or on copies of "
             f"them ({listing(names)}). Fine-tune it without them, or leave them out here."

@@ -96,7 +96,7 @@ def fit(
 def distances(decisions: Doubles, weights: Doubles) -> Doubles:
     """Decision values over the length of their row's weights; zero where there is no boundary."""
     lengths = np.linalg.norm(weights, axis=1, keepdims=True)
-    return np.divide(decisions, lengths, out=np.zeros(decisions.shape), where=lengths > 0)
+    return decisions / np.where(lengths > 0, lengths, np.inf)
 
 
 def is_unbalanced(is_target: Flags) -> bool:
@@ -128,7 +128,7 @@ def _beyond_the_edge(accuracies: dict[float, float]) -> list[float]:
     """The next C to try, if the first or last one is clearly the best."""
     grid = list(accuracies)
     for edge, factor in ((grid[0], 0.1), (grid[-1], 10)):
-        others = [accuracy for C, accuracy in accuracies.items() if C != edge]
+        others = [accuracy for C, accuracy in accuracies.items() if edge != C]
         if others and accuracies[edge] > max(others) + TIE:
             return [float(f"{edge * factor:.12g}")]
     return []

@@ -130,14 +130,15 @@ def _checked_features(
             if (broken := np.flatnonzero(~np.isfinite(features).all(axis=1))).size:
                 raise InputError(
                     f"The layer {layer!r} of {spec.model!r} is infinite or not a number for "
-                    f"{batch.names[broken[0]]!r}. Check its weights, or set HOWDEEP_PRECISION=float32."
+                    f"{batch.names[broken[0]]!r}. Check its weights, or set "
+                    "HOWDEEP_PRECISION=float32."
                 )
         yield batch.features
         done += len(expected)
         progress(stage, done, len(split.images))
     if done != len(split.images):
         raise ConflictError(
-            f"The images or the weights of {spec.model!r} changed during the analysis. Run it again."
+            f"The images or the weights of {spec.model!r} changed meanwhile. Run it again."
         )
 
 

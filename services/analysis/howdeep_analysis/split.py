@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 
@@ -68,8 +69,7 @@ def split_images(
             f"{is_target[fitted].mean():.0%} of the images that trained the readout are targets, "
             "so cross-validation placed its boundary midway between the classes."
         )
-    images = [image for image, keep in zip(images, kept, strict=True) if keep]
-    return Split(images, is_target[kept], groups[kept], count, leakage, notes)
+    return Split(list(compress(images, kept)), is_target[kept], groups[kept], count, leakage, notes)
 
 
 def _check_classes(is_target: Flags, groups: Groups, training: bool, leakage: Leakage) -> int:
