@@ -1,0 +1,122 @@
+"""`howdeep experiment`, with `export` and `release`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import App, Parameter, validators
+
+from howdeep.commands.flags import Flattened
+from howdeep.sources import require_full_install
+from howdeep.terminal import stdout
+from howdeep_proto.errors import InputError
+from howdeep_proto.experiment_options import ExportOptions, PageOptions, TaskOptions
+from howdeep_proto.outputs import new_file
+
+app = App(name="experiment", help="Run the experiment in browsers and export its trials.")
+
+
+@app.default
+def serve(
+    stimuli: Path,
+    /,
+    *,
+    consent: Path,
+    instructions: Path | None = None,
+    data: Path | None = None,
+    host: str = "127.0.0.1",
+    port: Annotated[int, Parameter(validator=validators.Number(gte=1, lte=65535))] = 8080,
+    task: Annotated[TaskOptions | None, Flattened] = None,
+    page: Annotated[PageOptions | None, Flattened] = None,
+) -> None:
+    """Serve the task to participants' browsers.
+
+    Parameters
+    ----------
+    stimuli
+        A folder that `howdeep stimuli` wrote.
+    consent
+        A text file with your consent form.
+    instructions
+        A text file with your instructions. The keys and the deadline are added to them.
+    data
+        The file that holds the trials. By default experiment.sqlite in STIMULI.
+    host
+        The address to listen on.
+    port
+        The port to listen on.
+    """
+    require_full_install()
+    from howdeep_experiment.app import serve_experiment
+
+    task, page = task or TaskOptions(), page or PageOptions()
+    serve_experiment(stimuli, data, task, page, consent, instructions, host, port)
+
+
+@app.command
+def export(
+    study: Path,
+    /,
+    *,
+    out: Path,
+    participants: Path | None = None,
+    left_out: Path | None = None,
+    options: Annotated[ExportOptions | None, Flattened] = None,
+) -> None:
+    """Write the plain trial table. The experiment may be running.
+
+    Parameters
+    ----------
+    study
+        The stimulus folder, or the --data file.
+    out
+        The CSV file for the trials.
+    participants
+        A CSV file for each person's set, progress, accuracy and completion code.
+    left_out
+        A CSV file for the practice, interrupted and mistimed trials.
+    """
+    require_full_install()
+    from howdeep_experiment.database import find_database
+    from howdeep_experiment.export import export_study
+    from howdeep_proto.tables import write_csv
+
+    paths = [path.resolve() for path in (out, participants, left_out) if path]
+    # The ending keeps a slip of the hand from replacing the study itself.
+    if len(set(paths)) < len(paths) or any(path.suffix.lower() != ".csv" for path in paths):
+        raise InputError("Each table needs a file of its own whose name ends in .csv.")
+    database = find_database(study)
+    if database.resolve() in paths:
+        raise InputError(f"{str(database)!r} is the study itself. Name another file to write.")
+    tables = export_study(database, options or ExportOptions())
+    wanted = {out: tables.trials, participants: tables.participants, left_out: tables.left_out}
+    for path, table in wanted.items():
+        if path:
+            with new_file(path) as draft:
+                write_csv(table, draft)
+
+    finished = tables.participants["finished_at"].notna().sum()
+    stdout.print(f"Wrote {len(tables.trials):,} trials to {out}.")
+    stdout.print(f"Participants: {len(tables.participants):,} joined, {finished:,} finished.")
+    for reason, count in tables.left_out["reason"].value_counts().items():
+        stdout.print(f"Left out ({reason}): {count:,}")
+    if tables.on_time is not None:
+        stdout.print(f"Exposure within one frame, by the browser's clock: {tables.on_time:.1%}")
+
+
+@app.command
+def release(study: Path, participant: str, /) -> None:
+    """Let a participant go on in another browser.
+
+    Parameters
+    ----------
+    study
+        The stimulus folder, or the --data file.
+    participant
+        The id, as it stands in their link.
+    """
+    require_full_install()
+    from howdeep_experiment.database import find_database
+    from howdeep_experiment.study import release_participant
+
+    release_participant(find_database(study), participant)
+    stdout.print(f"The next browser to consent as {participant!r} goes on where they stopped.")

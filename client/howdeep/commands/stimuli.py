@@ -1,0 +1,45 @@
+"""`howdeep stimuli`."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+from howdeep.commands.flags import Flattened
+from howdeep.sources import require_full_install
+from howdeep.terminal import print_table, show_progress, stdout
+from howdeep_proto.experiment_options import StimulusOptions
+
+
+def stimuli(
+    photographs: Path,
+    /,
+    *,
+    out: Path,
+    exclude: Path | None = None,
+    options: Annotated[StimulusOptions | None, Flattened] = None,
+) -> None:
+    """Build balanced stimulus sets from photographs.
+
+    Parameters
+    ----------
+    photographs
+        A folder with one sub-folder per class, and any sub-categories inside those.
+    out
+        The folder to write: images/, practice/, train/, sheets/ and manifest.csv.
+    exclude
+        A text file or spreadsheet that names photographs to leave out, one per line.
+    """
+    require_full_install()
+    from howdeep_experiment.stimuli import build_stimuli
+
+    with show_progress() as progress:
+        manifest = build_stimuli(photographs, out, options or StimulusOptions(), exclude, progress)
+    fate = (manifest["use"] + ": " + manifest["reason"]).str.removesuffix(": ")
+    counts = manifest.groupby([fate, manifest["label"].fillna("")]).size().unstack(fill_value=0)
+    print_table(["", *counts.columns], counts.itertuples(name=None))
+    if "train" not in counts.index or not counts.loc["train"].drop("", errors="ignore").all():
+        stdout.print("\nSome class has no image left for training, so analyse without --train.")
+    stdout.print(
+        f"\nCheck the contact sheets in {out / 'sheets'}, then run\n"
+        f"howdeep experiment {shlex.quote(str(out))} --consent FILE"
+    )
