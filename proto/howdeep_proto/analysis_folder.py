@@ -1,19 +1,28 @@
-"""Reads an analysis folder. The light client does so too, for one that a server wrote."""
+"""Reads and replaces an analysis folder. The light client does both, for one from a server."""
 
 import json
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 import pandas as pd
 
 from howdeep_proto.errors import InputError
+from howdeep_proto.outputs import new_folder
 from howdeep_proto.tables import read_csv
 
 FORMAT = "howdeep-analysis"
 FORMAT_VERSION = 1
 RESULTS = "results.json"
 REPORT = "report.html"
+FIGURES = "figures"
+
+_SHARED_FIGURES = ("accuracy", "agreement", "rt", "disagreements")
+_MODEL_FIGURES = ("layers", "measures", "scores", "conditions")
 
 # Table -> its text columns, and the numbers that are read back from it.
 _COLUMNS = {
@@ -94,3 +103,28 @@ def read_analysis(folder: str | Path) -> Analysis:
                 f"{str(path)!r} is missing or damaged. Run `howdeep analyze` again."
             ) from error
     return Analysis(folder, results, **tables)
+
+
+def figure_name(kind: str, model: str) -> str:
+    return f"{kind}-{quote(model, safe='')}" if model else kind
+
+
+@contextmanager
+def new_analysis_folder(out: Path) -> Iterator[Path]:
+    """Like `new_folder`. A figure that the user saved beside ours stays; stale ones of ours go."""
+    # Many programs write a results.json, and only our own may be replaced.
+    models = read_results(out)["models"] if (out / RESULTS).exists() else []
+    names = [*_SHARED_FIGURES, *(figure_name(kind, m) for kind in _MODEL_FIGURES for m in models)]
+    ours = [f"{name}.{ending}" for name in names for ending in ("svg", "pdf", "png")]
+    with new_folder(out, RESULTS) as draft:
+        yield draft
+        old, new = out / FIGURES, draft / FIGURES
+        if old.is_dir() and new.is_dir():
+            ours += [path.name for path in new.iterdir()]
+            shutil.copytree(
+                old,
+                new,
+                symlinks=True,
+                ignore=lambda folder, _: ours if Path(folder) == old else [],
+                dirs_exist_ok=True,
+            )

@@ -40,11 +40,14 @@ def by_depth(table: pd.DataFrame, column: str, people: Estimate) -> Figure:
     axes = figure.subplots()
     legend: Legend = {}
     controls: Legend = {}
-    for index, model in enumerate(table["model"][table["control"] == ""].unique()):
+    models = table["model"][table["control"] == ""].unique()
+    for index, model in enumerate(models):
         style, own = pen(index), table[table["model"] == model]
         rows = own[own["control"] == ""]
         legend[label(model, 22)] = _fitted(axes, rows["depth"], rows[column], column, style)
-        if column == "rho":
+        if column == "rho" and (
+            index == 0 or len(models) == 2
+        ):  # More bands would hide the points.
             _band(axes, rows["depth"], rows["rho_low"], rows["rho_high"], style["color"])
         if (own["control"] == "seed").any():
             spread = own[own["control"].isin(["", "seed"])].groupby("layer", sort=False)
@@ -62,7 +65,8 @@ def by_depth(table: pd.DataFrame, column: str, people: Estimate) -> Figure:
         ):
             if len(control):
                 thin: dict[str, Any] = {"ls": dashes, "lw": 0.8, "marker": ".", "ms": 2}
-                axes.plot(control["depth"], control[column], color=style["color"], **thin)
+                faded = {"color": style["color"], "alpha": 1 if len(models) == 1 else 0.45}
+                axes.plot(control["depth"], control[column], **faded, **thin)
                 controls[name] = Line2D([], [], color=GREY, **thin)
     for value in table[column][table["control"] == "pixels"].dropna():
         (controls["pixels"],) = axes.plot(0, value, "x", color=INK)

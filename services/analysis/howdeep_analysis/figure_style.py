@@ -40,7 +40,7 @@ _STYLE: dict[Any, Any] = {
     "svg.hashsalt": "howdeep",  # The same result gives the same bytes.
     "savefig.dpi": 300,
 }
-FORMATS: dict[str, dict[str, Any]] = {
+_FORMATS: dict[str, dict[str, Any]] = {
     "svg": {"Date": None},
     "pdf": {"CreationDate": None},
     "png": {},
@@ -64,7 +64,7 @@ def new_figure(width: float, height: float) -> Figure:
 
 
 def save(figure: Figure, folder: Path, name: str) -> None:
-    for ending, metadata in FORMATS.items():
+    for ending, metadata in _FORMATS.items():
         figure.savefig(folder / f"{name}.{ending}", metadata=metadata)
         figure.set_layout_engine(None)  # Laying out is half the cost, and once is enough.
 

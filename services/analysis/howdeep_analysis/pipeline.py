@@ -21,10 +21,9 @@ from howdeep_analysis.rt_histograms import rt_histograms
 from howdeep_analysis.scoring import score_model
 from howdeep_analysis.wording import context, gaps
 from howdeep_proto import __version__
-from howdeep_proto.analysis_folder import RESULTS, read_analysis, read_results
+from howdeep_proto.analysis_folder import RESULTS, new_analysis_folder, read_analysis
 from howdeep_proto.analysis_options import AnalysisOptions
 from howdeep_proto.folders import ImageFile
-from howdeep_proto.outputs import new_folder
 from howdeep_proto.progress import Progress
 from howdeep_proto.readout_options import ReadoutOptions
 from howdeep_proto.settings import Settings
@@ -44,16 +43,14 @@ def run_analysis(
     draw: bool = True,
 ) -> None:
     """Writes `out` whole or not at all. Without `draw` it has no figures, report or methods."""
-    if (out / RESULTS).exists():
-        read_results(out)  # Many programs write a results.json; only our own may be replaced.
-    with new_folder(out, RESULTS) as draft:
+    with new_analysis_folder(out) as draft:
         inputs = read_inputs(stimuli, training, trials, options)
         results, scores = _compute(inputs, options, source, settings, progress)
         _write(draft, results, scores, inputs.images)
         if draw:
             from howdeep_analysis.report import draw_report
 
-            draw_report(read_analysis(draft), draft, out, progress)
+            draw_report(read_analysis(draft), draft, progress)
 
 
 def _compute(

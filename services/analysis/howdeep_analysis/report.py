@@ -2,12 +2,10 @@
 
 import base64
 import re
-import shutil
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 
 import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
@@ -15,12 +13,19 @@ from matplotlib.figure import Figure
 from pydantic import ValidationError
 
 from howdeep_analysis import behavior_tables, curve_figures, image_figures
-from howdeep_analysis.figure_style import FORMATS, ONE_COLUMN, house_style, save
+from howdeep_analysis.figure_style import ONE_COLUMN, house_style, save
 from howdeep_analysis.results import OTHER_CORRELATIONS, Results, human_accuracy, point_table
 from howdeep_analysis.wording import gaps, in_words
-from howdeep_proto.analysis_folder import REPORT, RESULTS, Analysis, read_analysis, read_results
+from howdeep_proto.analysis_folder import (
+    FIGURES,
+    REPORT,
+    RESULTS,
+    Analysis,
+    figure_name,
+    new_analysis_folder,
+    read_analysis,
+)
 from howdeep_proto.errors import InputError, validation_message
-from howdeep_proto.outputs import new_folder
 from howdeep_proto.progress import Progress, silent
 
 _TEMPLATES = Environment(
@@ -38,19 +43,16 @@ _TEMPLATES.filters |= {
     "count": "{:,}".format,
     "fixed": lambda value, digits=2: "n/a" if pd.isna(value) else f"{value:.{digits}f}",
 }
-_SHARED_FIGURES = ("accuracy", "agreement", "rt", "disagreements")
-_MODEL_FIGURES = ("layers", "measures", "scores", "conditions")
 _MARKDOWN = re.compile(r"[\\`*<>\[\]&$~]|\b_|_\b")
 
 
 def redraw(folder: Path) -> None:
     analysis = read_analysis(folder)
-    with new_folder(folder, RESULTS) as draft:
-        draw_report(analysis, draft, folder)
+    with new_analysis_folder(folder) as draft:
+        draw_report(analysis, draft)
 
 
-def draw_report(analysis: Analysis, draft: Path, out: Path, progress: Progress = silent) -> None:
-    """Writes into `draft`, which is going to replace the entries of `out`."""
+def draw_report(analysis: Analysis, draft: Path, progress: Progress = silent) -> None:
     try:
         results = Results.model_validate(analysis.results)
     except ValidationError as error:
@@ -61,12 +63,12 @@ def draw_report(analysis: Analysis, draft: Path, out: Path, progress: Progress =
     table = point_table(results.points, results.agreement)
     plans = _plan_figures(results, table, analysis)
     figures: dict[tuple[str, str], dict[str, object]] = {}
-    folder = draft / "figures"
-    _keep_users_files(out, folder)
+    folder = draft / FIGURES
+    folder.mkdir()
     with house_style():
         for (kind, model), plan in plans.items():
             progress("Figures", len(figures), len(plans))
-            name, figure = _file_name(kind, model), plan()
+            name, figure = figure_name(kind, model), plan()
             save(figure, folder, name)
             figures[kind, model] = {
                 "name": name,
@@ -127,23 +129,3 @@ def _scores_of(model: str, rows: pd.DataFrame, analysis: Analysis) -> pd.DataFra
             f"scores.csv and images.csv no longer match {RESULTS}. Run `howdeep analyze` again."
         )
     return wide
-
-
-def _keep_users_files(old: Path, new: Path) -> None:
-    """A figure that the user edited and saved beside ours must survive; stale ones must not."""
-    if not (old / "figures").is_dir():
-        new.mkdir()
-        return
-    models = [verdict["model"] for verdict in read_results(old)["agreement"]["verdicts"]]
-    names = [*_SHARED_FIGURES, *(_file_name(kind, m) for kind in _MODEL_FIGURES for m in models)]
-    ours = [f"{name}.{ending}" for name in names for ending in FORMATS]
-    shutil.copytree(
-        old / "figures",
-        new,
-        symlinks=True,
-        ignore=lambda folder, _: ours if Path(folder) == old / "figures" else [],
-    )
-
-
-def _file_name(kind: str, model: str) -> str:
-    return f"{kind}-{quote(model, safe='')}" if model else kind
