@@ -34,3 +34,8 @@ class Simulation(Observers):
     """Split the images into this many sets; each participant sees one."""
     seed: Seed = 0
     """Seed of the observers."""
+
+
+class Plan(Simulation):
+    image_noise: _Amount = 1.0
+    """Difficulty that the layer does not know. Real people have much, and it costs power."""

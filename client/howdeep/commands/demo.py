@@ -11,6 +11,7 @@ from howdeep.sources import open_source, require_full_install
 from howdeep.terminal import show_progress, stdout
 from howdeep_proto.folders import scan_folder
 from howdeep_proto.messages import FeatureSpec
+from howdeep_proto.observer_options import Simulation
 from howdeep_proto.outputs import new_folder
 
 MODEL, LAYER = "vgg16", "conv4_2"
@@ -42,9 +43,23 @@ def demo(*, out: Path = Path("howdeep-demo")) -> None:
             for batch in source.features(scan_folder(stimuli).images, FeatureSpec(model=MODEL)):
                 done += len(batch.names)
                 progress(f"Running {MODEL}", done, IMAGES)
-        simulate(stimuli, model=MODEL, layer=LAYER, participants=OBSERVERS, out=trials)
-        analysis = analyzing.analyze(
-            stimuli, trials, model=MODEL, extra_seeds=0, out=draft / "analysis"
+        simulate(
+            stimuli,
+            model=MODEL,
+            layer=LAYER,
+            participants=OBSERVERS,
+            out=trials,
+            simulation=Simulation(noise=0.5),
         )
+        with show_progress() as progress:
+            analysis = analyzing.analyze(
+                stimuli,
+                trials,
+                model=MODEL,
+                extra_seeds=0,
+                note=NOTICE,
+                out=draft / "analysis",
+                progress=progress,
+            )
     print_analysis(replace(analysis, folder=out / "analysis"), audit=False)
     stdout.print(NOTICE)

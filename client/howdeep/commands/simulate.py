@@ -10,10 +10,11 @@ from cyclopts import Parameter, validators
 from howdeep.commands.flags import ExtractorUrl, Flattened
 from howdeep.sources import open_source, require_full_install
 from howdeep.terminal import print_table, show_progress, stdout
+from howdeep_proto.classes import target_classes
 from howdeep_proto.errors import InputError, listing
 from howdeep_proto.folders import scan_folder
 from howdeep_proto.messages import FeatureSpec, Preprocessing
-from howdeep_proto.observer_options import Simulation
+from howdeep_proto.observer_options import Plan, Simulation
 from howdeep_proto.outputs import new_file
 from howdeep_proto.progress import Progress
 from howdeep_proto.readout_options import ReadoutOptions
@@ -29,13 +30,14 @@ WANTED_POWER = 0.8
 # Not the folds of `analyze`: their noise would be shared, and would point to the planted layer.
 _OBSERVERS_READOUT = ReadoutOptions(fold_seed=1)
 
-_Layer = Annotated[str, Parameter(help="The layer on which the observers rely.")]
+_Layer = Annotated[
+    str, Parameter(help="The layer that the observers rely on. `conv4_2@1` gives them other units.")
+]
 _Model = Annotated[str, Parameter(help="A name from `howdeep models`.")]
 _Images = Annotated[Path, Parameter(help="The stimuli, in one sub-folder per class.")]
 _Target = Annotated[
     str, Parameter(help="The target classes, comma-separated. By default `animal`.")
 ]
-_Simulation = Annotated[Simulation | None, Flattened, Parameter(group="Observers")]
 _Pixels = Annotated[Preprocessing | None, Flattened, Parameter(group="Images")]
 
 
@@ -49,7 +51,7 @@ def simulate(
     model: _Model = "vgg16",
     target: _Target = "",
     extractor: ExtractorUrl = None,
-    simulation: _Simulation = None,
+    simulation: Annotated[Simulation | None, Flattened, Parameter(group="Observers")] = None,
     pixels: _Pixels = None,
 ) -> None:
     """Simulate observers who rely on one layer.
@@ -91,7 +93,7 @@ def power(
     model: _Model = "vgg16",
     target: _Target = "",
     extractor: ExtractorUrl = None,
-    simulation: _Simulation = None,
+    plan: Annotated[Plan | None, Flattened, Parameter(group="Observers")] = None,
     pixels: _Pixels = None,
 ) -> None:
     """How many participants does it take to tell a layer from the last one, on these stimuli?
@@ -106,7 +108,7 @@ def power(
     require_full_install()
     from howdeep_analysis.planning import check_design, power_table
 
-    simulation = simulation or Simulation()
+    plan = plan or Plan()
     try:
         sizes = sorted({int(size) for size in participants.split(",")})
     except ValueError:
@@ -114,17 +116,17 @@ def power(
     with show_progress() as progress:
         stimuli = _stimuli(images, target)
         for size in sizes:
-            check_design(len(stimuli.images), size, simulation.sets)
+            check_design(len(stimuli.images), size, plan.sets)
         with open_source(extractor) as source:
             *earlier, last = (each.name for each in source.describe(model).layers)
-            if layer not in earlier:
+            if layer.partition("@")[0] not in earlier:
                 raise InputError(
                     f"--layer must come before {model}'s last layer, {last!r}; {layer!r} does not. "
                     f"`howdeep layers {model}` lists them."
                 )
             layers = _score(source, _spec(model, pixels), stimuli, ReadoutOptions(), progress)
             planted = _planted(source, _spec(model, pixels, layer), stimuli, progress)
-        table = power_table(stimuli, layers, planted, sizes, studies, simulation, progress)
+        table = power_table(stimuli, layers, planted, sizes, studies, plan, progress)
     stdout.print(
         f"{studies} studies of each size, with simulated observers who rely on {model} {layer}:\n"
     )
@@ -132,6 +134,7 @@ def power(
         (
             "participants",
             "accuracy",
+            "rho",
             f"drop by {last} found",
             "peak within one layer",
             "layers tied",
@@ -140,6 +143,7 @@ def power(
             (
                 row.participants,
                 f"{row.accuracy:.0%}",
+                f"{row.rho:.2f}",
                 f"{row.drop_found:.0%}",
                 f"{row.peak_near:.0%}",
                 f"{row.layers_tied:.1f}",
@@ -159,7 +163,6 @@ def power(
 
 def _stimuli(folder: Path, target: str) -> "LabelledImages":
     from howdeep_analysis.scoring import LabelledImages
-    from howdeep_analysis.trial_classes import target_classes
 
     images = scan_folder(folder).images
     if loose := [image.name for image in images if image.label is None]:
@@ -167,12 +170,12 @@ def _stimuli(folder: Path, target: str) -> "LabelledImages":
             f"The class of {listing(loose)} is unknown. Put the images in one sub-folder per class."
         )
     labels = [str(image.label) for image in images]
-    targets = target_classes(labels, TrialOptions.model_validate({"target": target}).target)
+    targets = target_classes(labels, TrialOptions.checked(target=target).target)
     return LabelledImages(images, np.isin(labels, targets))
 
 
 def _spec(model: str, pixels: Preprocessing | None, *layers: str) -> FeatureSpec:
-    return FeatureSpec(model=model, layers=layers, **dict(pixels or ()))
+    return FeatureSpec.checked(model=model, layers=layers, **dict(pixels or ()))
 
 
 def _planted(

@@ -26,6 +26,8 @@ class Power:
 
     participants: int
     accuracy: float
+    rho: float
+    """At the planted layer; 0 in a study in which it can't be computed."""
     drop_found: float
     peak_near: float
     """The peak was the planted layer or one next to it."""
@@ -74,7 +76,7 @@ def power_table(
     images = pd.Index([image.name for image in stimuli.images])
     scores = pd.DataFrame(np.column_stack([each.readout.scores for each in layers]), images)
     is_target = pd.Series(stimuli.is_target, images)
-    position = names.index(planted.layer.name)
+    position = names.index(planted.layer.name.partition("@")[0])
     near = names[max(position - 1, 0) : position + 2]
     table: list[Power] = []
     for participants in sizes:
@@ -83,17 +85,11 @@ def power_table(
             trials = simulate_study(
                 stimuli, planted.readout.scores, participants, simulation, study
             )
-            [verdict] = judge(
-                curves, Study(trials, scores, is_target, _DRAWS, study).rho()
-            ).verdicts
-            outcomes.append(
-                (
-                    trials["correct"].mean(),
-                    verdict.finding == "drop",
-                    verdict.peak in near,
-                    len(verdict.tied),
-                )
-            )
+            rho = Study(trials, scores, is_target, _DRAWS, study).rho()
+            [verdict] = judge(curves, rho).verdicts
+            levels = trials["correct"].mean(), rho.estimates[position].value or 0
+            found = verdict.finding == "drop", verdict.peak in near, len(verdict.tied)
+            outcomes.append((*levels, *found))
             progress("Simulating studies", len(table) * studies + study + 1, len(sizes) * studies)
         table.append(Power(participants, *np.mean(outcomes, axis=0).tolist()))
     return table
