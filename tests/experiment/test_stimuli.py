@@ -108,6 +108,14 @@ def test_excluding_a_stimulus_brings_in_one_new_image_at_the_end(photos, out, tm
     assert after[~after["source"].isin(before)]["tile"].tolist() == [8]
 
 
+def test_a_sub_category_that_is_dropped_whole_is_named(tmp_path, out, caplog):
+    photos = photographs(tmp_path / "photos", 6, ("animal/cat", "scene"))
+    for number in range(6):
+        save(photos, f"animal/ant/{number}.png", picture(str(number), (32, 32)))
+    build(photos, out)
+    assert "nothing from 'animal/ant'" in caplog.text
+
+
 def test_names_that_would_clash_stay_apart(photos, out):
     for name in ("a.jpg", "a.png", "a_.tif", "a.1.jpg", "a.2.jpg"):
         save(photos, f"animal/{name}")

@@ -18,10 +18,11 @@ from pydantic import ValidationError
 from howdeep_experiment.app import experiment_app
 from howdeep_experiment.export import export_study
 from howdeep_experiment.schedule import plan_trials
-from howdeep_experiment.stimulus_folder import Stimulus, read_images, read_index
+from howdeep_experiment.stimulus_folder import Stimulus
 from howdeep_experiment.study import Study
 from howdeep_proto.errors import ConflictError, InputError
 from howdeep_proto.experiment_options import ExportOptions, PageOptions, TaskOptions
+from tests.experiment.photographs import build, photographs
 from tests.processes import howdeep
 
 VERSION_1 = Path(__file__).with_name("version_1")
@@ -34,10 +35,9 @@ def data(tmp_path):
 
 @pytest.fixture
 def open_study(stimuli, data):
-    def open_study(consent="I consent.", **task):
-        index, task = read_index(stimuli), TaskOptions(**{"blocks": 2} | task)
-        study = Study(data, index.stimuli, task, PageOptions(), consent, "Look.")
-        return experiment_app(study, read_images(stimuli, index))
+    def open_study(folder=stimuli, consent="I consent.", **task):
+        task = TaskOptions(**{"blocks": 2} | task)
+        return experiment_app(Study(data, folder, task, PageOptions(), consent, "Look."))
 
     return open_study
 
@@ -192,16 +192,20 @@ def test_the_task_is_fixed_by_the_first_participant_and_the_words_are_not(open_s
     assert sql(data, agreed) == [("I consent.",), ("Amended.",)]
 
 
-def test_changed_stimuli_are_refused(open_study, stimuli, data, tmp_path):
-    join(open_study(), "a")
-    first, *others = read_index(stimuli).stimuli
-    changed = [first.model_copy(update={"sha256": "0"}), *others]
+def test_changed_stimuli_are_noticed(open_study, data, tmp_path, caplog):
+    photos, folder = photographs(tmp_path / "photos"), tmp_path / "stimuli"
+    build(photos, folder)
+    join(open_study(folder), "a")
+    export_study(data, ExportOptions())
+    assert not caplog.text
+    build(photos, folder, luminance=100)
     with pytest.raises(ConflictError, match="other stimuli"):
-        Study(data, changed, TaskOptions(blocks=2), PageOptions(), "I consent.", "Look.")
-    copy = shutil.copytree(stimuli, tmp_path / "copy")
-    shutil.copy(*sorted(copy.glob("images/animal/*"))[:2])
+        open_study(folder)
+    export_study(data, ExportOptions())
+    assert "now holds other stimuli" in caplog.text
+    shutil.copy(*sorted(folder.glob("images/animal/*"))[:2])
     with pytest.raises(InputError, match="has changed since"):
-        read_images(copy, read_index(copy))
+        open_study(folder)
 
 
 def test_the_export_accounts_for_every_trial(open_study, data):
@@ -251,7 +255,7 @@ def test_foreign_and_newer_files_are_refused_untouched(open_study, data):
         export_study(data, ExportOptions())
 
 
-def test_a_version_1_study_exports_and_goes_on(data):
+def test_a_version_1_study_exports_and_goes_on(open_study, data):
     with closing(sqlite3.connect(data)) as db:
         db.executescript((VERSION_1 / "study.sql").read_text())
     trials = export_study(data, ExportOptions()).trials
@@ -259,7 +263,5 @@ def test_a_version_1_study_exports_and_goes_on(data):
         ["scripted", 1, 0],
         ["scripted", 2, 1],
     ]
-    stimuli = read_index(VERSION_1).stimuli
-    study = Study(data, stimuli, TaskOptions(blocks=2), PageOptions(), "I consent.", "Look.")
-    standing = visitor(experiment_app(study, {}), "scripted").get("/api/standing").json()
+    standing = visitor(open_study(VERSION_1), "scripted").get("/api/standing").json()
     assert [trial["number"] for trial in standing["trials"]] == [3, 4]

@@ -1,7 +1,7 @@
 """The web app that participants reach. It has no route that reads another person's data."""
 
 import logging
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Annotated
 
@@ -10,7 +10,7 @@ from fastapi.staticfiles import StaticFiles
 from filelock import FileLock, Timeout
 
 from howdeep_experiment.exchange import Joining, Result, Standing, Welcome
-from howdeep_experiment.stimulus_folder import DATABASE, read_images, read_index
+from howdeep_experiment.stimulus_folder import DATABASE, read_index
 from howdeep_experiment.study import Study
 from howdeep_experiment.text_files import read_text
 from howdeep_proto.errors import ConflictError, InputError, NotFoundError, UnavailableError
@@ -41,7 +41,7 @@ Token = Annotated[str, Header(alias="Howdeep-Token", pattern=r"^[0-9a-f]{64}$")]
 """A secret that the participant's browser makes up and keeps."""
 
 
-def experiment_app(study: Study, images: Mapping[str, bytes]) -> FastAPI:
+def experiment_app(study: Study) -> FastAPI:
     app = FastAPI(
         openapi_url=None,
         max_body_size=MAX_BODY_BYTES,
@@ -77,9 +77,9 @@ def experiment_app(study: Study, images: Mapping[str, bytes]) -> FastAPI:
 
     @app.get("/api/images/{digest}")
     async def image(digest: str) -> Response:
-        if digest not in images:
+        if digest not in study.images:
             raise NotFoundError("There is no such image.")
-        return Response(images[digest], media_type="image/png")
+        return Response(study.images[digest], media_type="image/png")
 
     app.mount("/", StaticFiles(directory=Path(__file__).with_name("page"), html=True))
     return app
@@ -95,10 +95,7 @@ def serve_experiment(
     host: str,
     port: int,
 ) -> None:
-    index = read_index(stimuli)
-    if task.blocks > index.options.set_size:
-        raise InputError(f"A set has only {index.options.set_size} images. Lower --blocks.")
-    images = read_images(stimuli, index)
+    read_index(stimuli)  # Before the lock makes a file in a mistyped folder.
     texts = _read_words(consent), _read_words(instructions) if instructions else INSTRUCTIONS
     data = (data or stimuli / DATABASE).resolve()
     try:
@@ -111,7 +108,7 @@ def serve_experiment(
             "--data file."
         ) from error
     with held:
-        app = experiment_app(Study(data, index.stimuli, task, page, *texts), images)
+        app = experiment_app(Study(data, stimuli, task, page, *texts))
         address = f"[{host}]" if ":" in host else host
         print(f"Trials go to {data}")
         print(f"The link is http://{address}:{port}/?{page.id_parameter[0]}=ID", flush=True)

@@ -15,7 +15,11 @@ _SCHEMA = f"""
 BEGIN;
 PRAGMA application_id = {_APPLICATION_ID};
 PRAGMA user_version = {FORMAT_VERSION};
-CREATE TABLE study (id TEXT NOT NULL, task TEXT NOT NULL);
+CREATE TABLE study (
+    id TEXT NOT NULL,
+    task TEXT NOT NULL,  -- JSON
+    folder TEXT  -- where the stimuli were last served from
+);
 CREATE TABLE stimuli (
     name TEXT PRIMARY KEY,
     label TEXT NOT NULL,

@@ -1,14 +1,17 @@
 """From a study's database to the plain trial table."""
 
+import logging
 from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
 
 from howdeep_experiment.database import transaction
+from howdeep_experiment.design import rebuilt_folder, stored_task
 from howdeep_experiment.stimulus_folder import PRACTICE
-from howdeep_experiment.study import stored_task
 from howdeep_proto.experiment_options import ExportOptions
+
+log = logging.getLogger("howdeep")
 
 _TRIALS = """
 SELECT participant, image, label,
@@ -49,6 +52,12 @@ class Export:
 
 def export_study(path: Path, options: ExportOptions) -> Export:
     with transaction(path) as db:
+        if folder := rebuilt_folder(db):
+            log.warning(
+                "%s now holds other stimuli than people saw. Before you analyse these trials, "
+                "make them again with the earlier photographs and options.",
+                folder,
+            )
         task = stored_task(db)
         values = options.model_dump() | {"practice": PRACTICE, "exposure_ms": task.exposure_ms}
         db.row_factory = None

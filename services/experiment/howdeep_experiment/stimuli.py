@@ -1,6 +1,7 @@
 """From folders of photographs to stimulus sets, a training folder, a manifest and sheets."""
 
 import hashlib
+import logging
 import os
 import shutil
 from collections import Counter, defaultdict
@@ -24,6 +25,8 @@ from howdeep_proto.outputs import new_folder
 from howdeep_proto.progress import Progress, silent
 from howdeep_proto.tables import write_csv
 
+log = logging.getLogger("howdeep")
+
 Item = TypeVar("Item")
 
 
@@ -45,7 +48,7 @@ def build_stimuli(
     names = _output_names(sources)
     listed = read_exclusions(exclude, names) if exclude else set()
     # A shortage that shows already should not cost the time of decoding everything.
-    draw_sets([source.name for source in sources if source.label], targets, options)
+    draw_sets([s.name for s in sources if s.label and s.name not in listed], targets, options)
 
     with new_folder(out, INDEX) as folder:
         for name in ("images", "practice", "train", "sheets", "treated"):
@@ -104,11 +107,17 @@ def _place(photos: Sequence[Photograph], folder: Path, options: StimulusOptions)
         sets = draw_sets([photo.source.name for photo in kept], options.target, options)
     except InputError as error:
         raise InputError(f"{error} Dropped: {why}.") from error
+    if emptied := {_folder(photo) for photo in photos} - {_folder(photo) for photo in kept} - {""}:
+        log.warning("The sets have nothing from %s: all were dropped.", listing(sorted(emptied)))
     for photo in kept:
         photo.set_number = sets.get(photo.source.name)
         path = folder / _use(photo) / photo.output_name
         path.parent.mkdir(parents=True, exist_ok=True)
         photo.path = photo.path.rename(path)
+
+
+def _folder(photo: Photograph) -> str:
+    return photo.source.name.rpartition("/")[0]
 
 
 def _use(photo: Photograph) -> str:
@@ -119,7 +128,7 @@ def _draw_sheets(photos: Sequence[Photograph], folder: Path, seed: int, progress
     """In the order of the draw, so that a replacement is the last of its sub-category."""
 
     def order(photo: Photograph) -> tuple[str, bytes]:
-        return photo.source.name.rpartition("/")[0], rank(photo.source.name, seed)
+        return _folder(photo), rank(photo.source.name, seed)
 
     groups, sheets = defaultdict(list), defaultdict(list)
     for photo in sorted((photo for photo in photos if photo.fingerprint), key=order):

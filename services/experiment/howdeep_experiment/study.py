@@ -2,7 +2,6 @@
 
 import hashlib
 import re
-import secrets
 import sqlite3
 import threading
 from collections.abc import Iterator, Sequence
@@ -11,9 +10,10 @@ from pathlib import Path
 from random import SystemRandom
 
 from howdeep_experiment.database import transaction
+from howdeep_experiment.design import settle_design
 from howdeep_experiment.exchange import BlockScore, Completion, Result, Standing, Trial, Welcome
 from howdeep_experiment.schedule import assign_keys, plan_trials
-from howdeep_experiment.stimulus_folder import PRACTICE, Stimulus
+from howdeep_experiment.stimulus_folder import PRACTICE, read_images, read_index
 from howdeep_proto.errors import ConflictError, InputError, NotFoundError, UnauthorizedError
 from howdeep_proto.experiment_options import PageOptions, TaskOptions
 
@@ -28,22 +28,22 @@ class Study:
     def __init__(
         self,
         path: Path,
-        stimuli: Sequence[Stimulus],
+        folder: Path,
         task: TaskOptions,
         page: PageOptions,
         consent: str,
         instructions: str,
     ) -> None:
+        index = read_index(folder)
+        if task.blocks > index.options.set_size:
+            raise InputError(f"A set has only {index.options.set_size} images. Lower --blocks.")
+        self.images, stimuli = read_images(folder, index), index.stimuli
         self._path, self._task, self._page = path, task, page
         self._stimuli = {stimulus.name: stimulus for stimulus in stimuli}
         self._sets = sorted({stimulus.set_number for stimulus in stimuli} - {PRACTICE})
         self._one_at_a_time = threading.Lock()
         with transaction(path, create=True) as db:
-            if db.execute("SELECT 1 FROM participants").fetchone():
-                self._check_design(db)
-            else:
-                self._write_design(db)
-            study_id = db.execute("SELECT id FROM study").fetchone()[0]
+            study_id = settle_design(db, folder, stimuli, task)
             texts = (consent, instructions)
             db.execute("INSERT OR IGNORE INTO texts VALUES (NULL, ?, ?)", texts)
             query = "SELECT id FROM texts WHERE consent = ? AND instructions = ?"
@@ -129,31 +129,6 @@ class Study:
         with self._one_at_a_time, transaction(self._path) as db:
             yield db
 
-    def _write_design(self, db: sqlite3.Connection) -> None:
-        db.execute("DELETE FROM study")
-        db.execute("DELETE FROM stimuli")
-        db.execute(
-            "INSERT INTO study VALUES (?, ?)", (secrets.token_hex(8), self._task.model_dump_json())
-        )
-        db.executemany(
-            "INSERT INTO stimuli VALUES (:name, :label, :is_target, :set_number, :sha256)",
-            (stimulus.model_dump() for stimulus in self._stimuli.values()),
-        )
-
-    def _check_design(self, db: sqlite3.Connection) -> None:
-        began = f"The study in {str(self._path)!r} began with"
-        way_out = "or start a new study with another --data file."
-        changed = [
-            _as_flag(name, value)
-            for name, value in stored_task(db)
-            if value != getattr(self._task, name)
-        ]
-        if changed:
-            raise ConflictError(f"{began} {' '.join(changed)}. Use these again, {way_out}")
-        stored = {row["name"]: Stimulus(**row) for row in db.execute("SELECT * FROM stimuli")}
-        if stored != self._stimuli:
-            raise ConflictError(f"{began} other stimuli. Name their folder, {way_out}")
-
     def _enrol(self, db: sqlite3.Connection, participant: str, digest: str) -> None:
         counts = db.execute(
             """SELECT set_number, count(*),
@@ -212,23 +187,12 @@ class Study:
         )
 
 
-def stored_task(db: sqlite3.Connection) -> TaskOptions:
-    return TaskOptions.model_validate_json(db.execute("SELECT task FROM study").fetchone()[0])
-
-
 def release_participant(path: Path, participant: str) -> None:
     """Lets the next browser that comes with this id go on where the last one stopped."""
     with transaction(path) as db:
         query = "UPDATE participants SET token_sha256 = NULL WHERE id = ?"
         if not db.execute(query, (participant,)).rowcount:
             raise NotFoundError(f"The study has no participant {participant!r}. Check the id.")
-
-
-def _as_flag(name: str, value: object) -> str:
-    flag = name.replace("_", "-")
-    if isinstance(value, bool):
-        return f"--{flag}" if value else f"--no-{flag}"
-    return f"--{flag} {','.join(map(str, value)) if isinstance(value, tuple) else value}"
 
 
 def _digest(token: str) -> str:
