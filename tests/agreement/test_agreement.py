@@ -3,11 +3,13 @@
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from scipy import stats
 
 from benchmarks.calibration import DESIGNS, WITHOUT_DROP, calibrate
 from howdeep_analysis.agreement import measure_agreement
-from howdeep_analysis.agreement_results import Agreement, Curve
+from howdeep_analysis.agreement_results import Agreement, Curve, Estimate
 from howdeep_analysis.observers import deal_images, simulate_trials
 from howdeep_proto.errors import InputError
 from howdeep_proto.observer_options import Observers
@@ -167,6 +169,31 @@ def test_degenerate_data_says_why(people, has_value, reason):
     rho = result.layers[0].rho
     assert (rho.value is not None, rho.low) == (has_value, None)
     assert reason in rho.reason and reason in result.verdicts[0].sentence
+
+
+@pytest.mark.filterwarnings("error")
+@given(st.integers(0, 2**32 - 1), st.integers(1, 6), st.integers(1, 200), st.floats(0.5, 1))
+def test_any_sparse_table_gives_numbers_or_reasons(seed, participants, trials, accuracy):
+    rng = np.random.default_rng(seed)
+    people = pd.DataFrame(
+        {
+            "participant": rng.integers(participants, size=trials).astype(str),
+            "image": rng.choice(IMAGES[:40], trials),
+            "correct": rng.random(trials) < accuracy,
+            "rt_ms": rng.choice([np.nan, 300, 400], trials),
+        }
+    )
+    for layer in measure(people, net=[np.sign(GOOD), DEAD, FAIR]).layers:
+        for name, estimate in layer:
+            if isinstance(estimate, Estimate):
+                assert estimate.value is not None or estimate.reason
+            if name.startswith("rho") and estimate.low is not None:
+                assert -1 <= estimate.low <= estimate.value <= estimate.high <= 1
+
+
+def test_an_image_with_only_timeouts_needs_no_scores():
+    late = TRIALS[:1].assign(image="other", correct=np.nan)
+    assert measure(pd.concat([TRIALS, late]), net=[GOOD]) == measure(net=[GOOD])
 
 
 def test_one_participant_and_no_rt():

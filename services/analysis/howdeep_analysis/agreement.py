@@ -34,6 +34,9 @@ def measure_agreement(
     `people` is `Trials.table`, or a table of `image` and `score`. `scores` is (curves, images),
     positive where the readout is right. Images that nobody answered are left out.
     """
+    if "participant" not in people:
+        people = people.rename(columns={"score": "correct"})
+    people = people[people["correct"].notna()]
     stimuli = pd.DataFrame(np.asarray(scores, np.float64).T, index=pd.Index(images))
     targets = pd.Series(np.asarray(is_target, bool), index=stimuli.index)
     _check(people, stimuli, curves)
@@ -56,9 +59,12 @@ def measure_agreement(
     if len(names) > MAX_CONDITIONS:
         notes.append(f"There are over {MAX_CONDITIONS} conditions, so none has its own curve.")
     conditions = [
-        _condition(str(name), Study(trials, stimuli, targets, draws, seed), curves)
+        _condition(
+            str(name),
+            Study(people[people["condition"] == name], stimuli, targets, draws, seed),
+            curves,
+        )
         for name in (names if 1 < len(names) <= MAX_CONDITIONS else [])
-        if (trials := people[people["condition"] == name])["correct"].notna().any()
     ]
     return Agreement(
         images=len(study.is_target),
@@ -98,6 +104,8 @@ def _condition(name: str, study: Study, curves: Sequence[Curve]) -> ConditionAgr
 def _check(people: pd.DataFrame, stimuli: pd.DataFrame, curves: Sequence[Curve]) -> None:
     if len(curves) != stimuli.shape[1] or not stimuli.index.is_unique:
         raise ValueError("scores must have one row for each curve and one column for each image")
+    if people.empty:
+        raise InputError("No trial has an answer. Check the trial file and --timeouts.")
     if unknown := sorted(set(people["image"].unique()) - set(stimuli.index)):
         raise InputError(f"There are no model scores for the images {listing(unknown)}.")
     finite = np.isfinite(stimuli.to_numpy()).all(axis=0)

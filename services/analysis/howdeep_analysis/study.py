@@ -13,7 +13,6 @@ from howdeep_analysis.paper_bootstrap import paper_bootstrap
 from howdeep_analysis.ranks import Array
 from howdeep_analysis.resampling import Tallies, draw, resample_rho
 from howdeep_analysis.verdicts import Correlations, bounded
-from howdeep_proto.errors import InputError
 
 FEWEST_IMAGES = 3
 FEWEST_IMAGES_FOR_INTERVAL = 20
@@ -35,13 +34,14 @@ class Study:
         draws: int,
         seed: int,
     ) -> None:
-        """`scores` has a column for each curve; it and `is_target` are indexed by image."""
+        """`people` has `image` and `correct`, and unless it holds scores, `participant`.
+
+        `scores` has a column for each curve; it and `is_target` are indexed by image.
+        """
         self._has_trials = "participant" in people
         if not self._has_trials:
-            people = people.assign(participant="", correct=people["score"])
+            people = people.assign(participant="")
         trials = people[people["correct"].notna()]
-        if trials.empty:
-            raise InputError("No trial has an answer. Check the trial file and --timeouts.")
         self._image, images = pd.factorize(trials["image"], sort=True)
         self._person, names = pd.factorize(trials["participant"], sort=True)
         self._shape = len(images), len(names)
