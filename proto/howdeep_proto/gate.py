@@ -69,7 +69,7 @@ class Gate:
         if origin is not None and origin.lower().partition("://")[2] != host:
             raise ForbiddenError(f"Requests from the web page {origin!r} are refused.")
         allowed = [name.lower() for name in self._settings.allowed_hosts]
-        if self._settings.api_key and not allowed:
+        if self._settings.api_key and (not allowed or "*" in allowed):
             return  # A page that borrows a name still lacks the key.
         try:
             name = urlsplit(f"//{host}").hostname or ""

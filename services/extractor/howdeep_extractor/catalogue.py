@@ -10,7 +10,6 @@ from howdeep_extractor import chains, own_models
 from howdeep_extractor.networks import PIXELS, Network, zoo_versions
 from howdeep_extractor.outline import Layer, Outline
 from howdeep_proto import __version__
-from howdeep_proto.errors import NotFoundError
 from howdeep_proto.messages import InputFormat, ModelSummary
 from howdeep_proto.outputs import new_file
 
@@ -62,10 +61,7 @@ def find_outline(architecture: str, home: Path, classes: int | None = None) -> O
 
 def list_models(home: Path, everything: bool = False) -> list[ModelSummary]:
     """The paper's models, the pixel control and the user's own; or timm's and torchvision's too."""
-    sources = _PUBLISHED | {PIXELS: "no weights"}
-    for name in own_models.names(home):
-        with suppress(NotFoundError):  # Removed since it was listed.
-            sources[name] = find_network(name, home).source
+    sources = _PUBLISHED | {PIXELS: "no weights"} | dict.fromkeys(own_models.names(home), "own")
     if everything:
         from howdeep_extractor import zoo
 

@@ -73,23 +73,23 @@ def train(
 
     def run_epoch(stage: str, indices: NDArray[np.intp], learn: bool) -> tuple[float, float]:
         """The loss and the accuracy, with both classes counting alike."""
-        share_of_class = 0.5 / labels[indices].bincount()
-        loss_sum = accuracy = 0.0
+        sizes = labels[indices].bincount()
+        loss_sum, right = 0.0, torch.zeros_like(sizes)
         for start in range(0, len(indices), options.batch_size):
             batch = indices[start : start + options.batch_size].tolist()
             with torch.set_grad_enabled(learn):
                 logits, truth = back(examples[batch]), labels[batch]
-                loss = cross_entropy(logits, truth, share_of_class, reduction="sum")
+                loss = cross_entropy(logits, truth, 0.5 / sizes, reduction="sum")
             if learn:
                 (loss * len(indices) / options.batch_size).backward()
                 optimiser.step()
                 optimiser.zero_grad()
             loss_sum += loss.item()
-            accuracy += share_of_class[truth][logits.argmax(1) == truth].sum().item()
+            right += truth[logits.argmax(1) == truth].bincount(minlength=2)
             progress(stage, start + len(batch), len(indices))
         if not np.isfinite(loss_sum):
             raise InputError("The loss is not finite. Lower --learning-rate.")
-        return loss_sum, accuracy
+        return loss_sum, (right / sizes).mean().item()
 
     history: list[Epoch] = []
     best: dict[str, Tensor] = {}

@@ -107,7 +107,7 @@ def _constructing(architecture: str, seed: int = 0) -> Iterator[None]:
         parameters += parameter.numel()
         if parameters > MAX_MODEL_PARAMETERS:
             raise TooLargeError(
-                f"{architecture} has over {MAX_MODEL_PARAMETERS:,} parameters. Choose a smaller one."
+                f"{architecture} has over {MAX_MODEL_PARAMETERS:,} parameters. Choose another."
             )
 
     with (
