@@ -80,7 +80,8 @@ class Client:
         request = self.build()[0]
         body = request.read()
         head = (
-            f"POST /features HTTP/1.1\r\nHost: localhost\r\nContent-Length: {length or len(body)}\r\n"
+            f"POST /features HTTP/1.1\r\nHost: localhost\r\n"
+            f"Content-Length: {length or len(body)}\r\n"
             f"Content-Type: {request.headers['Content-Type']}\r\n\r\n"
         )
         connection = socket.create_connection(("127.0.0.1", self.server.port), timeout=120)

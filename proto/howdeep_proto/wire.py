@@ -1,5 +1,6 @@
 """A batch of features as JSON or protobuf."""
 
+from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
@@ -48,7 +49,7 @@ def to_json(batch: FeatureBatch) -> bytes:
     return orjson.dumps(reply, option=orjson.OPT_SERIALIZE_NUMPY)
 
 
-def to_protobuf(batch: FeatureBatch) -> list[bytes]:
+def to_protobuf(batch: FeatureBatch) -> Iterator[bytes]:
     """Parts to send one after another: concatenated messages merge into one.
 
     A part per layer stays in the CPU's cache and needs no fresh memory from the system.
@@ -61,18 +62,12 @@ def to_protobuf(batch: FeatureBatch) -> list[bytes]:
         ],
         failures=[asdict(failure) for failure in batch.failures],
     )
-    layers = (
-        {
-            "name": name,
-            "units": values.shape[1],
-            "values": values.astype("<f4", copy=False).tobytes(),
-        }
-        for name, values in batch.features.items()
-    )
-    return [
-        head.SerializeToString(),
-        *(features_pb2.FeaturesReply(layers=[layer]).SerializeToString() for layer in layers),
-    ]
+    yield head.SerializeToString()
+    for name, values in batch.features.items():
+        part = features_pb2.FeaturesReply()
+        layer = part.layers.add(name=name, units=values.shape[1])
+        layer.values = values.astype("<f4", copy=False).tobytes()
+        yield part.SerializeToString()
 
 
 def from_protobuf(body: bytes) -> FeatureBatch:

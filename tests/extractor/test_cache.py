@@ -169,8 +169,8 @@ def test_the_embedded_cache_keeps_to_its_cap_and_to_a_lowered_one(tmp_path):
         cache = Cache(DiskStore(path, cap))
         keys = [b"%d %d" % (cap, i) for i in range(600)]
         for start in range(0, 600, 10):
-            cache.put(dict.fromkeys(keys[start : start + 10], row))
-        found = [values is not None for values in cache.get(keys)]
+            cache.write(dict.fromkeys(keys[start : start + 10], row))
+        found = cache.read_into(keys, np.empty((600, 4096), np.float32))
         cache.close()
         assert found == sorted(found) and sum(found) * row.nbytes > 0.6 * cap
         assert path.stat().st_size <= 1.1 * cap

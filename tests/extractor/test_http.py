@@ -183,7 +183,8 @@ def test_the_client_uploads_only_what_is_missing(server, tmp_path, monkeypatch):
 def announce(server, length):
     """Sends the head of a request and none of its body."""
     connection = socket.create_connection(("127.0.0.1", server.port), timeout=30)
-    head = "POST /features HTTP/1.1\r\nHost: localhost\r\nContent-Type: multipart/form-data; boundary=b"
+    kind = "multipart/form-data; boundary=b"
+    head = f"POST /features HTTP/1.1\r\nHost: localhost\r\nContent-Type: {kind}"
     connection.sendall(f"{head}\r\nContent-Length: {length}\r\n\r\n".encode())
     return connection
 

@@ -3,7 +3,8 @@
 import hashlib
 import logging
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Protocol
 
 from xxhash import xxh3_64_digest, xxh3_64_intdigest
@@ -17,6 +18,8 @@ log = logging.getLogger("howdeep")
 
 _PROBE_SECONDS = 1
 _CHECKSUM_BYTES = 8
+_ENTRIES_PER_CALL = 120
+"""Keeps each call far below a store's timeout, and its data in the CPU's cache."""
 
 
 class StoreError(Exception):
@@ -51,7 +54,7 @@ def entry_key(image_sha256: str, recipe: bytes) -> bytes:
     return b"howdeep:1:%b:%b" % (image_sha256.encode(), recipe)
 
 
-def _checksum(key: bytes, values: bytes | memoryview) -> bytes:
+def _checksum(key: bytes, values: memoryview) -> bytes:
     """Seeded by the key, so that a sound entry in the wrong place fails too."""
     return xxh3_64_digest(values, seed=xxh3_64_intdigest(key))
 
@@ -74,39 +77,41 @@ class Cache:
         cap = int(settings.cache_gb * 1e9)
         return cls(DiskStore(settings.home / "cache" / "features.sqlite", cap) if cap else None)
 
-    def get(self, keys: Sequence[bytes]) -> list[memoryview | None]:
-        """The float32 bytes under each key."""
-        found: list[memoryview | None] = [None] * len(keys)
-        if self._store and not self._failing.locked():
-            try:
-                for position, entry in enumerate(self._store.get(keys)):
-                    if isinstance(entry, bytes):
-                        values = memoryview(entry)[:-_CHECKSUM_BYTES]
-                        if entry[-_CHECKSUM_BYTES:] == _checksum(keys[position], values):
-                            found[position] = values
-            except StoreError as error:
-                self._pass_by(self._store, error)
-        misses = sum(values is None for values in found)
-        metrics.CACHE_LOOKUPS.labels("miss").inc(misses)
-        metrics.CACHE_LOOKUPS.labels("hit").inc(len(keys) - misses)
-        return found
+    def read_into(self, keys: Sequence[bytes], rows: Sequence[Floats]) -> list[bool]:
+        """Fills each row from the entry under its key; tells which were there."""
+        hits = [False] * len(keys)
+        for store, part in self._parts(len(keys)):
+            with self._watching(store):
+                for position, entry in enumerate(store.get(keys[part]), part.start):
+                    row = rows[position].data.cast("B")
+                    if isinstance(entry, bytes) and len(entry) == len(row) + _CHECKSUM_BYTES:
+                        row[:] = memoryview(entry)[:-_CHECKSUM_BYTES]
+                        hits[position] = entry[-_CHECKSUM_BYTES:] == _checksum(keys[position], row)
+        metrics.CACHE_LOOKUPS.labels("hit").inc(sum(hits))
+        metrics.CACHE_LOOKUPS.labels("miss").inc(len(keys) - sum(hits))
+        return hits
 
-    def put(self, rows: Mapping[bytes, Floats]) -> None:
-        if self._store and rows and not self._failing.locked():
-            entries = {
-                key: b"".join((row.data, _checksum(key, row.data))) for key, row in rows.items()
-            }
-            try:
-                self._store.put(entries)
-            except StoreError as error:
-                self._pass_by(self._store, error)
+    def write(self, rows: Mapping[bytes, Floats]) -> None:
+        items = [(key, row.data) for key, row in rows.items()]
+        for store, part in self._parts(len(items)):
+            with self._watching(store):
+                store.put({key: b"".join((row, _checksum(key, row))) for key, row in items[part]})
 
-    def _pass_by(self, store: Store, error: StoreError) -> None:
-        """Requests skip the store until a probe, which delays nobody, finds it well."""
-        if self._failing.acquire(blocking=False):
-            log.warning("The cache fails (%s); working without it until it is back.", error)
-            metrics.CACHE_UP.set(0)
-            threading.Thread(target=self._probe, args=(store,), daemon=True).start()
+    def _parts(self, count: int) -> Iterator[tuple[Store, slice]]:
+        for start in range(0, count, _ENTRIES_PER_CALL):
+            if self._store and not self._failing.locked():
+                yield self._store, slice(start, start + _ENTRIES_PER_CALL)
+
+    @contextmanager
+    def _watching(self, store: Store) -> Iterator[None]:
+        """After a failure, requests skip the store until a probe, which delays nobody, succeeds."""
+        try:
+            yield
+        except StoreError as error:
+            if self._failing.acquire(blocking=False):
+                log.warning("The cache fails (%s); working without it until it is back.", error)
+                metrics.CACHE_UP.set(0)
+                threading.Thread(target=self._probe, args=(store,), daemon=True).start()
 
     def _probe(self, store: Store) -> None:
         while not self._closed.wait(_PROBE_SECONDS):

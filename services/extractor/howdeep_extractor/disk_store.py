@@ -17,7 +17,6 @@ _SCHEMA = """
     CREATE TABLE IF NOT EXISTS entries (key BLOB UNIQUE, value BLOB);
 """
 _LOCK_SECONDS = 0.5
-_KEYS_PER_QUERY = 500
 _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
 
 
@@ -47,12 +46,9 @@ class DiskStore:
                 raise StoreError(error) from error
 
     def get(self, keys: Sequence[bytes]) -> list[bytes | None]:
-        found: dict[bytes, bytes] = {}
-        for start in range(0, len(keys), _KEYS_PER_QUERY):
-            part = keys[start : start + _KEYS_PER_QUERY]
-            query = f"SELECT key, value FROM entries WHERE key IN ({','.join('?' * len(part))})"
-            with self._database() as database:
-                found.update(database.execute(query, part))
+        query = f"SELECT key, value FROM entries WHERE key IN ({','.join('?' * len(keys))})"
+        with self._database() as database:
+            found = dict(database.execute(query, keys))
         return [found.get(key) for key in keys]
 
     def put(self, entries: Mapping[bytes, bytes]) -> None:

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from howdeep_extractor.networks import Network
 from howdeep_extractor.runner import UNNAMED, Runner, Task
 from howdeep_extractor.sampling import Tap
 from howdeep_proto.errors import HowdeepError
-from howdeep_proto.messages import Failure, FeatureBatch, Preprocessing, Provenance
+from howdeep_proto.messages import Failure, FeatureBatch, Floats, Preprocessing, Provenance
 from howdeep_proto.pixels import DECODER_VERSION
 from howdeep_proto.uploads import Upload
 
@@ -63,45 +64,44 @@ class Extraction:
         if not skip_bad and (refusal := next((u.refusal for u in uploads if u.refusal), None)):
             raise refusal
 
-        identity, count = plan.network.identity, len(self._taps)
+        identity = plan.network.identity
         recipes = [recipe(identity, self._provenance, plan.preprocessing, t) for t in self._taps]
-        keys = [entry_key(upload.sha256, each) for upload in uploads for each in recipes]
+        keys = [[entry_key(upload.sha256, each) for each in recipes] for upload in uploads]
+        self._arrays = _allocate(len(uploads), self._taps)
+        rows = [row for image in zip(*self._arrays, strict=True) for row in image]
         with metrics.STAGE_SECONDS.labels("cache_read").time():
-            found = cache.get(keys)
-        self._rows: list[list[Any]] = [found[i : i + count] for i in range(0, len(found), count)]
-        self._lacking = {i for i, rows in enumerate(self._rows) if any(row is None for row in rows)}
+            hits = np.reshape(cache.read_into([*chain(*keys)], rows), (len(uploads), len(recipes)))
+        self._cached: list[bool] = hits.all(axis=1).tolist()
 
         # One plan for the request keeps its batches whole; only what is missing gets stored.
-        todo = {i: data for i in sorted(self._lacking) if (data := uploads[i].data) is not None}
-        self._columns = [c for c in range(count) if any(self._rows[i][c] is None for i in todo)]
+        todo = {
+            i: u.data for i, u in enumerate(uploads) if not self._cached[i] and u.data is not None
+        }
+        self._columns = np.flatnonzero(~hits[list(todo)].all(axis=0)).tolist()
         taps, wanted = tuple(self._taps[c] for c in self._columns), []
         for i, data in todo.items():
-            own_keys = tuple(keys[i * count + c] for c in self._columns)
-            missing = (None if found[i * count + c] else keys[i * count + c] for c in self._columns)
-            wanted.append(Work(own_keys, taps, Task(data, plan.preprocessing, taps, (*missing,))))
+            missing = tuple(None if hits[i, c] else keys[i][c] for c in self._columns)
+            task = Task(data, plan.preprocessing, taps, missing)
+            wanted.append(Work(tuple(keys[i][c] for c in self._columns), taps, task))
         self._work = dict(zip(todo, self._batcher.submit(self, wanted), strict=True))
         _set_when_settled(self.ready, [work.result for work in self._work.values()], skip_bad)
 
     def result(self) -> FeatureBatch:
         self.ready.result()
         failures = self._collect()
-        failed = {failure.index for failure in failures}
-        good = [i for i in range(len(self._uploads)) if i not in failed]
-        arrays = {
-            tap: np.frombuffer(bytearray().join([self._rows[i][c] for i in good]), np.float32)
-            for c, tap in enumerate(self._taps)
-        }
-        cached = [i not in self._lacking for i in good]
+        good = sorted(set(range(len(self._uploads))) - {failure.index for failure in failures})
+        arrays = dict(zip(self._taps, self._arrays, strict=True))
+        cached = [self._cached[i] for i in good]
         metrics.IMAGES.labels("cached").inc(sum(cached))
         metrics.IMAGES.labels("computed").inc(len(good) - sum(cached))
-        metrics.IMAGES.labels("failed").inc(sum(not f.not_cached for f in failures))
+        metrics.IMAGES.labels("failed").inc(sum(not failure.not_cached for failure in failures))
         return FeatureBatch(
             self._provenance,
             [self._uploads[i].name for i in good],
             [self._uploads[i].sha256 for i in good],
             cached,
             {
-                name: arrays[tap].reshape(len(good), tap.width)
+                name: arrays[tap][good] if failures else arrays[tap]
                 for name, tap in self._plan.taps.items()
             },
             failures,
@@ -110,9 +110,10 @@ class Extraction:
     def _collect(self) -> list[Failure]:
         """Moves computed rows beside the cached ones; lists the images that have none."""
         failures = []
-        for i in sorted(self._lacking):
-            upload, work = self._uploads[i], self._work.get(i)
-            if work is None:
+        for i, upload in enumerate(self._uploads):
+            if self._cached[i]:
+                continue
+            if (work := self._work.get(i)) is None:
                 reason = str(upload.refusal or _NOT_CACHED)
                 failures.append(Failure(i, upload.name, upload.sha256, reason, not upload.refusal))
             elif not work.result.done():
@@ -124,11 +125,18 @@ class Extraction:
                 failures.append(Failure(i, upload.name, upload.sha256, reason))
             else:
                 for column, row in zip(self._columns, work.result.result(), strict=True):
-                    self._rows[i][column] = row
+                    self._arrays[column][i] = row
         return failures
 
     def close(self) -> None:
         self._batcher.withdraw(self)
+
+
+def _allocate(images: int, taps: Sequence[Tap]) -> list[Floats]:
+    """Views of one block, which NumPy backs with huge pages: page faults would double the time."""
+    ends = np.cumsum([images * tap.width for tap in taps])
+    parts = np.split(np.empty(ends[-1], np.float32), ends[:-1])
+    return [part.reshape(images, tap.width) for part, tap in zip(parts, taps, strict=True)]
 
 
 def _set_when_settled(ready: Future[None], results: list[Future[Any]], skip_bad: bool) -> None:

@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Annotated, Any
 
-from fastapi import FastAPI, Form, Request, Response, UploadFile
+from fastapi import Depends, FastAPI, Form, Request, Response, UploadFile
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import StreamingResponse
 from pydantic import Field
@@ -78,38 +78,42 @@ def add_features_route(app: FastAPI, extractor: Extractor) -> None:
         responses={200: {"content": {wire.NPZ: binary, wire.PROTOBUF: binary}}},
     )
     async def features(
-        form: Annotated[FeaturesForm, Form(media_type=MULTIPART)], request: Request
+        form: Annotated[FeaturesForm, Form(media_type=MULTIPART)],
+        request: Request,
+        until_sent: Annotated[ExitStack, Depends(_exit_stack)],
     ) -> Response:
         digests = form.digests.split(",") if form.digests else []
         _check_images(len(form.images), len(digests))
         format = _reply_format(request.headers.get("accept", ""))
         timings: dict[str, float] = {}
-        with ExitStack() as stack:
+        with ExitStack() as until_computed:
 
             def start() -> Extraction:
                 uploads = [
                     Upload.of(f.filename or "", partial(read_upload, f)) for f in form.images
                 ]
                 uploads += [Upload(digest, digest) for digest in digests]
-                return stack.enter_context(extractor.start(uploads, plan, form.skip_bad))
+                return until_computed.enter_context(extractor.start(uploads, plan, form.skip_bad))
 
             with _timed("lookup", timings):
                 plan = await run_in_threadpool(extractor.plan, form)
                 size = plan.bytes_per_image * (len(form.images) + len(digests))
-                stack.enter_context(
-                    budget.reserve(size * (_JSON_GROWTH if format == wire.JSON else 1))
-                )
+                growth = _JSON_GROWTH if format == wire.JSON else 1
+                until_sent.enter_context(budget.reserve(size * growth))
                 extraction = await run_in_threadpool(start)
             with _timed("compute", timings):
                 if not await _ready_before_client_leaves(extraction, request):
                     return Response(status_code=CLIENT_GONE)
-            with _timed("encode", timings):
-                parts = await run_in_threadpool(_encode, extraction, form, format)
-        headers = {
-            "Content-Length": str(sum(map(len, parts))),
-            "Server-Timing": ", ".join(f"{name};dur={1e3 * s:.1f}" for name, s in timings.items()),
-        }
-        return StreamingResponse(_each(parts), media_type=format, headers=headers)
+        with _timed("encode", timings):
+            reply = await run_in_threadpool(_encode, extraction, form, format)
+        durations = (f"{stage};dur={1e3 * seconds:.1f}" for stage, seconds in timings.items())
+        reply.headers["Server-Timing"] = ", ".join(durations)
+        return reply
+
+
+async def _exit_stack() -> AsyncIterator[ExitStack]:
+    with ExitStack() as stack:
+        yield stack
 
 
 def _check_images(files: int, digests: int) -> None:
@@ -152,17 +156,12 @@ async def _ready_before_client_leaves(extraction: Extraction, request: Request) 
     return extraction.ready.done()
 
 
-def _encode(extraction: Extraction, form: FeaturesForm, format: str) -> list[bytes]:
+def _encode(extraction: Extraction, form: FeaturesForm, format: str) -> Response:
     batch = extraction.result()
     if format == wire.PROTOBUF:
-        return wire.to_protobuf(batch)
+        return StreamingResponse(wire.to_protobuf(batch), media_type=format)
     if format == wire.JSON:
-        return [wire.to_json(batch)]
+        return Response(wire.to_json(batch), media_type=format)
     file = io.BytesIO()
     write_npz_batch(batch, form, file)
-    return [file.getvalue()]
-
-
-async def _each(parts: list[bytes]) -> AsyncIterator[bytes]:
-    for part in parts:
-        yield part
+    return Response(file.getbuffer(), media_type=format)

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from itertools import islice
 from typing import Any
 
 import redis
@@ -13,8 +12,6 @@ from howdeep_extractor.cache import StoreError
 from howdeep_proto.errors import InputError
 
 _TIMEOUT_SECONDS = 0.5
-_KEYS_PER_COMMAND = 120
-"""Keeps each command far below the timeout, and Redis responsive to others."""
 
 
 class RedisStore:
@@ -34,17 +31,14 @@ class RedisStore:
 
     def get(self, keys: Sequence[bytes]) -> list[bytes | None]:
         try:
-            starts = range(0, len(keys), _KEYS_PER_COMMAND)
-            return [v for i in starts for v in self._client.mget(keys[i : i + _KEYS_PER_COMMAND])]
+            return list(self._client.mget(keys))
         except redis.RedisError as error:
             raise StoreError(error) from error
 
     def put(self, entries: Mapping[bytes, bytes]) -> None:
-        remaining = iter(entries.items())
         try:
             with suppress(redis.exceptions.OutOfMemoryError, redis.exceptions.ReadOnlyError):
-                while part := dict(islice(remaining, _KEYS_PER_COMMAND)):
-                    self._client.mset(part)
+                self._client.mset(entries)
         except redis.RedisError as error:
             raise StoreError(error) from error
 

@@ -78,5 +78,5 @@ def _compute(
                     f"The network overflows on the image {UNNAMED!r}. {advice}."
                 )
         with metrics.STAGE_SECONDS.labels("cache_write").time():
-            cache.put(fresh)
+            cache.write(fresh)
     return [results[i] for i in range(len(tasks))]
