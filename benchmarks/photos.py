@@ -37,3 +37,17 @@ def write_photos(folder: Path, count: int, side: int = 256) -> Path:
     for index, data in enumerate(new_photos(count, side)):
         (folder / f"{index:06d}.jpg").write_bytes(data)
     return folder
+
+
+def write_distinct_photos(folder: Path, count: int, seed: int) -> None:
+    """Two classes that differ slightly in colour, with no near copies among them."""
+    random = np.random.default_rng(seed)
+    for index in range(count):
+        label, cells = (
+            ("animal", "object")[index % 2],
+            random.integers(0, 240, (24, 24, 3), np.uint8),
+        )
+        cells[..., index % 2] += 3
+        (folder / label).mkdir(parents=True, exist_ok=True)
+        image = Image.fromarray(cells).resize((256, 256), Image.Resampling.BICUBIC)
+        image.save(folder / label / f"{index:06d}.jpg", quality=90)

@@ -1,0 +1,183 @@
+"""Cold and cached extraction against its peers, on the CPU.
+
+python -m benchmarks.extraction [vgg16] [clients] [cached] [models] [sizes]
+
+thingsvision needs an environment of its own: set THINGSVISION_PYTHON to its interpreter.
+"""
+
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from pathlib import Path
+
+import httpx
+
+import howdeep
+from benchmarks.peers import Hooks, PlainOnnx, library_model
+from benchmarks.photos import new_photos, write_photos
+from benchmarks.timing import race, report
+from howdeep_proto import wire
+from tests.processes import Server, free_port, redis_server, service
+from tests.processes import howdeep as command
+
+BATCH_SIZES = (1, 4, 8, 16, 32)
+
+http = httpx.Client(timeout=600)
+
+
+def post(
+    url: str, photos: Sequence[bytes], model: str = "vgg16", accept: str = wire.PROTOBUF
+) -> bytes:
+    files = [("images", ("photo.jpg", data)) for data in photos]
+    reply = http.post(
+        f"{url}/features", data={"model": model}, files=files, headers={"Accept": accept}
+    )
+    return reply.raise_for_status().content
+
+
+def features(url: str, photos: Sequence[bytes], model: str = "vgg16", cached: bool = False) -> None:
+    batch = wire.from_protobuf(post(url, photos, model))
+    assert batch.cached == [cached] * len(photos)
+
+
+def at_best_batch_size(
+    name: str, extract: Callable[[list[bytes], int], object], count: int
+) -> dict[str, Callable[[], object]]:
+    photos = new_photos(32)
+    extract(photos[:2], 2)
+    seconds = race({size: partial(extract, photos, size) for size in BATCH_SIZES}, rounds=1)
+    best = min(seconds, key=seconds.get)
+    return {f"{name}, batches of {best}": lambda: extract(new_photos(count), best)}
+
+
+def hooks_rivals(model: str, count: int) -> dict[str, Callable[[], object]]:
+    plain = at_best_batch_size("torch hooks", Hooks(model).extract, count)
+    if "vit" in model:
+        return plain
+    return plain | at_best_batch_size(
+        "torch hooks, channels-last", Hooks(model, True).extract, count
+    )
+
+
+@contextmanager
+def thingsvision(scratch: Path) -> Iterator[Callable[[list[bytes], int], object]]:
+    import torch
+
+    torch.save(library_model("vgg16")[0].state_dict(), scratch / "vgg16.pt")
+    script = Path(__file__).with_name("thingsvision_peer.py")
+    arguments = [os.environ["THINGSVISION_PYTHON"], script, scratch / "vgg16.pt"]
+    with subprocess.Popen(
+        arguments, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+    ) as peer:
+
+        def extract(photos: list[bytes], batch_size: int) -> None:
+            folder = Path(tempfile.mkdtemp(dir=scratch))
+            for index, data in enumerate(photos):
+                (folder / f"{index}.jpg").write_bytes(data)
+            print(batch_size, folder, file=peer.stdin, flush=True)
+            assert f"done {len(photos)}\n" in iter(peer.stdout.readline, "")
+
+        yield extract
+
+
+def cold_vgg16(url: str, scratch: Path, count: int = 160) -> None:
+    def fresh_folder() -> Path:
+        return write_photos(Path(tempfile.mkdtemp(dir=scratch)), count)
+
+    rivals = {
+        "POST /features": lambda: features(url, new_photos(count)),
+        "howdeep.extract, loading the model included": lambda: howdeep.extract(fresh_folder()),
+        **hooks_rivals("vgg16", count),
+        **at_best_batch_size("plain ONNX Runtime", PlainOnnx("vgg16", scratch).extract, count),
+    }
+    with ExitStack() as stack:
+        if "THINGSVISION_PYTHON" in os.environ:
+            rivals |= at_best_batch_size(
+                "thingsvision", stack.enter_context(thingsvision(scratch)), count
+            )
+        report(f"Cold VGG16, 15 layers, {count} images", race(rivals), count)
+
+
+def many_clients(url: str, scratch: Path, count: int = 160) -> None:
+    def storm(url: str) -> None:
+        with ThreadPoolExecutor(16) as pool:
+            replies = list(pool.map(lambda photo: post(url, [photo]), new_photos(count)))
+        assert all(len(reply) >= 15 * 4096 * 4 for reply in replies)
+
+    rivals = {"howdeep": partial(storm, url)}
+    with ExitStack() as stack:
+        for size in (4, 8, 16):
+            port = free_port()
+            peer = Server(
+                [sys.executable, "-m", "benchmarks.litserve_peer", port, size], port
+            ).start()
+            stack.callback(peer.kill, signal.SIGTERM)
+            post(peer.url, new_photos(1))
+            rivals[f"LitServe, batches of up to {size}"] = partial(storm, peer.url)
+        report("16 clients, one image a request", race(rivals), count)
+
+
+def cached(url: str, scratch: Path, count: int = 128) -> None:
+    photos = new_photos(count)
+    with redis_server() as redis, service("extractor", HOWDEEP_REDIS_URL=redis.url) as other:
+        rivals = {"cold": lambda: features(url, new_photos(count))}
+        for name, address in {"embedded": url, "Redis": other.url}.items():
+            features(address, photos)
+            rivals[f"{name}, protobuf"] = partial(features, address, photos, cached=True)
+        for accept in (wire.NPZ, wire.JSON):
+            rivals[f"embedded, {accept}, not parsed"] = partial(post, url, photos, accept=accept)
+        report(f"Cached POST /features, {count} images a request", race(rivals, rounds=5), count)
+
+
+def other_models(url: str, scratch: Path) -> None:
+    # The speed of a dense network does not depend on its weights.
+    counts = {
+        "untrained:vgg19": 64,
+        "untrained:alexnet": 512,
+        "resnet50": 192,
+        "vit_base_patch16_224": 48,
+    }
+    for model, count in counts.items():
+        features(url, new_photos(16), model)
+        rivals = {"POST /features": lambda m=model, n=count: features(url, new_photos(n), m)}
+        report(f"Cold {model}, {count} images", race(rivals | hooks_rivals(model, count)), count)
+
+
+def sizes(url: str, scratch: Path) -> None:
+    def extract(folder: Path, *options: str) -> None:
+        command("extract", folder, "--model", "vgg16", "--out", scratch / "out.npz", *options)
+
+    for count, side in [(1, 256), (100, 256), (100, 2048), (1000, 256)]:
+        first, second = (
+            write_photos(Path(tempfile.mkdtemp(dir=scratch)), count, side) for _ in "12"
+        )
+        rivals = {
+            "howdeep extract, cold": partial(extract, first),
+            "howdeep extract, cached": partial(extract, first),
+            "with --extractor, cold": partial(extract, second, "--extractor", url),
+            "with --extractor, cached": partial(extract, second, "--extractor", url),
+        }
+        report(f"The whole command, {count} images of {side} pixels", race(rivals, rounds=1), count)
+
+
+PARTS = {
+    "vgg16": cold_vgg16,
+    "clients": many_clients,
+    "cached": cached,
+    "models": other_models,
+    "sizes": sizes,
+}
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as home:
+        os.environ |= {"HOWDEEP_HOME": home, "HOWDEEP_DEVICE": "cpu"}
+        with service("extractor") as server:
+            features(server.url, new_photos(16))
+            for part in sys.argv[1:] or PARTS:
+                PARTS[part](server.url, Path(home))
