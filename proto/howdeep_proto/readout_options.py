@@ -7,6 +7,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from howdeep_proto.messages import Message, Seed, _split_names
 
 Classifier = Literal["svm", "logistic"]
+CRule = Literal["one-se", "best"]
 
 DEFAULT_CS = (1e-5, 1e-4, 1e-3, 1e-2)
 
@@ -30,6 +31,8 @@ class ReadoutOptions(Message):
     """A linear SVM with the squared hinge loss, or L2 logistic regression."""
     c_grid: Grid = DEFAULT_CS
     """Values of C to choose from. The grid widens when its edge wins; one value fixes C."""
+    c_rule: CRule = "one-se"
+    """Take the smallest C within one standard error of the best, which is steadier, or the best."""
     folds: int = Field(default=10, ge=2, le=100)
     """Without a training set: each of this many parts of the stimuli is scored by the others."""
     fold_repeats: int = Field(default=1, ge=1, le=100)

@@ -16,7 +16,7 @@ from howdeep_analysis.design import design_for
 from howdeep_analysis.devices import placed
 from howdeep_analysis.folds import Flags
 from howdeep_analysis.readout import MAX_WIDENINGS, choose, fit
-from howdeep_proto.readout_options import DEFAULT_CS, Classifier, ReadoutOptions
+from howdeep_proto.readout_options import DEFAULT_CS, Classifier, CRule, ReadoutOptions
 
 
 class ReadoutCV(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
@@ -31,12 +31,13 @@ class ReadoutCV(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     Cs : the values of C, as `LinearSVC` and `LogisticRegression` mean it.
     cv : a number of stratified folds, a splitter, or (train, test) pairs.
     classifier : "svm" (squared hinge) or "logistic".
+    rule : "best", or "one-se" for the smallest C within one standard error of the best.
     widen : whether to try up to three more powers of ten when the first or last C is best.
     device : "cpu", "cuda", "cuda:N", or "auto" for a GPU where there is one and it pays.
 
     Attributes
     ----------
-    C_ : the smallest C whose accuracy is within 0.001 of the best.
+    C_ : the chosen C. Accuracies within 0.001 tie, and the smaller C wins.
     Cs_, scores_ : every C that was tried, and its cross-validated balanced accuracy.
     coef_, intercept_ : of shapes (1, n_features) and (1,).
     converged_ : whether every fit converged. If not, `fit` warns.
@@ -47,18 +48,22 @@ class ReadoutCV(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         Cs: Sequence[float] = DEFAULT_CS,
         cv: Any = 5,
         classifier: Classifier = "svm",
+        rule: CRule = "best",
         widen: bool = False,
         device: str = "cpu",
     ) -> None:
         self.Cs = Cs
         self.cv = cv
         self.classifier = classifier
+        self.rule = rule
         self.widen = widen
         self.device = device
 
     def fit(self, X: ArrayLike, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
         """`groups` goes to the splitter."""
-        options = ReadoutOptions(c_grid=tuple(self.Cs), classifier=self.classifier)
+        options = ReadoutOptions(
+            c_grid=tuple(self.Cs), classifier=self.classifier, c_rule=self.rule
+        )
         features, labels = validate_data(self, X, y, dtype=[np.float64, np.float32])
         check_classification_targets(labels)
         self.classes_ = np.unique(labels)
@@ -75,10 +80,8 @@ class ReadoutCV(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         centred = np.subtract(features, mean, out=np.empty(features.shape, np.float32))
         design = design_for(placed(centred, self.device))
         widenings = MAX_WIDENINGS if self.widen else 0
-        choice = choose(
-            design, is_target, trains, tests, options.c_grid, options.classifier, widenings
-        )
-        fitted = fit(design, is_target[None], choice, options.classifier)
+        choice = choose(design, is_target, trains, tests, options, widenings)
+        fitted = fit(design, is_target[None], choice, options)
 
         self.C_ = choice.C
         self.Cs_, self.scores_ = np.array(list(choice.accuracies.items())).T

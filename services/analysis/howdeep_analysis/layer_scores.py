@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from howdeep_analysis.design import design_for
-from howdeep_analysis.devices import placed
+from howdeep_analysis.devices import placed, side_by_side
 from howdeep_analysis.folds import Flags, Groups, draw_folds
 from howdeep_analysis.readout import Doubles, choose, distances, fit
 from howdeep_analysis.solver import Heartbeat, unwatched
@@ -14,6 +14,8 @@ from howdeep_proto.readout_options import ReadoutOptions
 
 DEVIATION_FLOOR = 0.01
 """The authors' value. It keeps a unit that hardly ever fires from being blown up."""
+
+_MOST_VALUES_SIDE_BY_SIDE = 2**24
 
 
 @dataclass(frozen=True)
@@ -72,11 +74,9 @@ def train_and_score(
     design = design_for(placed(features, device))
 
     tests = draw_folds(is_target, training.groups, options.c_folds, random)
-    choice = choose(
-        design, is_target, ~tests, tests, options.c_grid, options.classifier, heartbeat=heartbeat
-    )
+    choice = choose(design, is_target, ~tests, tests, options, heartbeat=heartbeat)
     labellings = np.stack([is_target, random.permutation(is_target)])
-    fitted = fit(design, labellings, choice, options.classifier, heartbeat)
+    fitted = fit(design, labellings, choice, options, heartbeat)
 
     decisions = fitted.weights @ ((stimuli.features - mean) / deviation).T
     signs = np.where(stimuli.is_target, 1, -1)
@@ -92,15 +92,26 @@ def cross_fit(
     heartbeat: Heartbeat = unwatched,
 ) -> Readout:
     """Each fold is scored by a readout that has seen nothing of it, not even for the z-scores."""
+    folds = [
+        fold
+        for _ in range(options.fold_repeats)
+        for fold in draw_folds(stimuli.is_target, stimuli.groups, options.folds, random)
+    ]
+    seeds = random.randint(2**31, size=len(folds), dtype=np.int64)
+
+    def score(fold: Flags, seed: int, heartbeat: Heartbeat = unwatched) -> Readout:
+        own_random = np.random.RandomState(seed)
+        return train_and_score(
+            stimuli[~fold], stimuli[fold], options, own_random, device, heartbeat
+        )
+
+    if stimuli.features.size > _MOST_VALUES_SIDE_BY_SIDE:
+        parts = [score(fold, seed, heartbeat) for fold, seed in zip(folds, seeds, strict=True)]
+    else:
+        parts = side_by_side(score, zip(folds, seeds, strict=True), heartbeat)
     totals = np.zeros((2, len(stimuli.is_target)))
-    parts = []
-    for _ in range(options.fold_repeats):
-        for fold in draw_folds(stimuli.is_target, stimuli.groups, options.folds, random):
-            part = train_and_score(
-                stimuli[~fold], stimuli[fold], options, random, device, heartbeat
-            )
-            totals[:, fold] += part.scores, part.shuffled
-            parts.append(part)
+    for fold, part in zip(folds, parts, strict=True):
+        totals[:, fold] += part.scores, part.shuffled
     scores, shuffled = totals / options.fold_repeats
     return Readout(
         scores,

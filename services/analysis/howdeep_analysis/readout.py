@@ -1,6 +1,5 @@
 """One linear readout: cross-validation chooses C and the boundary, then all images are fit."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,14 +8,14 @@ from numpy.typing import NDArray
 from howdeep_analysis.design import Design
 from howdeep_analysis.folds import Flags
 from howdeep_analysis.solver import Heartbeat, solve, unwatched
-from howdeep_proto.readout_options import Classifier
+from howdeep_proto.readout_options import ReadoutOptions
 
 Doubles = NDArray[np.float64]
 
 MAX_WIDENINGS = 3
 """Powers of ten by which the grid of C may grow."""
 TIE = 0.001
-"""Accuracies this close count as equal, and the smaller C wins."""
+"""Accuracies this close always count as equal."""
 BALANCED_SHARE = 0.45
 """If the smaller class has less than this share, cross-validation places the boundary."""
 
@@ -48,46 +47,46 @@ def choose(
     is_target: Flags,
     trains: Flags,
     tests: Flags,
-    grid: Sequence[float],
-    classifier: Classifier,
+    options: ReadoutOptions,
     widenings: int = MAX_WIDENINGS,
     heartbeat: Heartbeat = unwatched,
 ) -> Choice:
-    """`trains` and `tests` are (folds, images). A grid of one value is never widened."""
-    unbalanced = is_unbalanced(is_target)
+    """The smallest C that ties with the best. `trains` and `tests` are (folds, images)."""
     fold_costs = _class_weights(is_target, trains)
-    tested_targets = is_target[np.nonzero(tests)[1]]
-    accuracies: dict[float, float] = {}
+    tested = is_target[np.nonzero(tests)[1]]
+    credits: dict[float, Doubles] = {}
     thresholds: dict[float, float] = {}
-    converged, untried = True, sorted(set(grid))
+    converged, untried = True, list(options.c_grid)
     for _ in range(widenings + 1):
         costs = np.concatenate([C * fold_costs for C in untried])
         signs = np.tile(np.where(is_target, 1.0, -1.0), (len(costs), 1))
-        fits = solve(design, signs, costs, classifier, _TRIAL_TOLERANCE, heartbeat)
+        fits = solve(design, signs, costs, options.classifier, _TRIAL_TOLERANCE, heartbeat)
         converged &= bool(fits.converged.all())
-        all_distances = distances(fits.decisions, fits.weights).reshape(-1, *tests.shape)
-        for C, held_out in zip(untried, all_distances[:, tests], strict=True):
-            accuracies[C], thresholds[C] = _judge(held_out, tested_targets, unbalanced)
-        accuracies = dict(sorted(accuracies.items()))
-        if not (untried := _beyond_the_edge(accuracies)):
+        by_fold = distances(fits.decisions, fits.weights).reshape(-1, *tests.shape)
+        for C, held_out in zip(untried, by_fold[:, tests], strict=True):
+            midway = (held_out[tested].mean() + held_out[~tested].mean()) / 2
+            thresholds[C] = midway if is_unbalanced(is_target) else 0.0
+            credits[C] = _credits(held_out - thresholds[C], tested)
+        tied = _tied_with_the_best(credits, standard_errors=int(options.c_rule == "one-se"))
+        if not (untried := _beyond_the_edge(tied, sorted(credits))):
             break
-    best = next(C for C in accuracies if accuracies[C] >= max(accuracies.values()) - TIE)
     # The small class is overfitted more, by a margin that shrinks as the training set grows.
-    threshold = thresholds[best] * float(trains.mean())
-    return Choice(best, threshold, accuracies, bool(untried), converged)
+    threshold = float(thresholds[tied[0]] * trains.mean())
+    accuracies = {C: float(credits[C].mean()) for C in sorted(credits)}
+    return Choice(tied[0], threshold, accuracies, bool(untried), converged)
 
 
 def fit(
     design: Design,
     labellings: Flags,
     choice: Choice,
-    classifier: Classifier,
+    options: ReadoutOptions,
     heartbeat: Heartbeat = unwatched,
 ) -> Boundaries:
     """A boundary for each row of `labellings`. The choice was made for the first."""
     costs = choice.C * _class_weights(labellings, np.ones_like(labellings))
     signs = np.where(labellings, 1.0, -1.0)
-    fits = solve(design, signs, costs, classifier, _FINAL_TOLERANCE, heartbeat)
+    fits = solve(design, signs, costs, options.classifier, _FINAL_TOLERANCE, heartbeat)
     intercepts = fits.intercepts.copy()
     intercepts[0] -= choice.threshold * np.linalg.norm(fits.weights[0])
     return Boundaries(fits.weights, intercepts, choice.converged and bool(fits.converged.all()))
@@ -100,35 +99,42 @@ def distances(decisions: Doubles, weights: Doubles) -> Doubles:
 
 
 def is_unbalanced(is_target: Flags) -> bool:
-    return bool(min(is_target.mean(), 1 - is_target.mean()) < BALANCED_SHARE)
+    share = float(is_target.mean())
+    return min(share, 1 - share) < BALANCED_SHARE
 
 
-def _class_weights(is_target: Flags, trains: Flags) -> Doubles:
-    """Within each row, both classes weigh the same and the weights average 1."""
-    targets = (trains & is_target).sum(axis=1, keepdims=True)
-    images = trains.sum(axis=1, keepdims=True)
-    weights: Doubles = trains * images / (2 * np.where(is_target, targets, images - targets))
+def _class_weights(is_target: Flags, included: Flags) -> Doubles:
+    """Along the last axis, both classes weigh the same and the weights average 1."""
+    targets = (included & is_target).sum(axis=-1, keepdims=True)
+    images = included.sum(axis=-1, keepdims=True)
+    weights: Doubles = included * images / (2 * np.where(is_target, targets, images - targets))
     return weights
 
 
-def _judge(held_out: Doubles, is_target: Flags, move_boundary: bool) -> tuple[float, float]:
-    """Balanced accuracy, and the threshold that it was measured at.
+def _credits(held_out: Doubles, is_target: Flags) -> Doubles:
+    """What each image adds to the balanced accuracy, which is their mean.
 
-    An image very near the threshold counts as partly right, so rounding can't tip the choice of C.
+    An image very near the boundary counts as partly right, so rounding can't tip the choice of C.
     """
-    targets, distractors = held_out[is_target], held_out[~is_target]
-    blur = 0.1 * np.sqrt((targets.var() + distractors.var()) / 2) or 1e-30
-    threshold = (targets.mean() + distractors.mean()) / 2 if move_boundary else 0.0
-    hits = np.tanh((targets - threshold) / blur).mean()
-    rejections = np.tanh((threshold - distractors) / blur).mean()
-    return float(2 + hits + rejections) / 4, float(threshold)
+    blur = 0.1 * np.sqrt((held_out[is_target].var() + held_out[~is_target].var()) / 2) or 1e-30
+    right = (1 + np.tanh(np.where(is_target, held_out, -held_out) / blur)) / 2
+    return right * _class_weights(is_target, np.ones_like(is_target))
 
 
-def _beyond_the_edge(accuracies: dict[float, float]) -> list[float]:
-    """The next C to try, if the first or last one is clearly the best."""
-    grid = list(accuracies)
+def _tied_with_the_best(credits: dict[float, Doubles], standard_errors: int) -> list[float]:
+    """Ascending. The standard error is that of the difference, image by image."""
+    best = max(credits.values(), key=np.mean)
+    shortfalls = {C: best - credits[C] for C in sorted(credits)}
+    return [
+        C
+        for C, shortfall in shortfalls.items()
+        if shortfall.mean() <= max(TIE, standard_errors * shortfall.std() / len(best) ** 0.5)
+    ]
+
+
+def _beyond_the_edge(tied: list[float], grid: list[float]) -> list[float]:
+    """The next C to try, if the first or last of several is the best with no tie."""
     for edge, factor in ((grid[0], 0.1), (grid[-1], 10)):
-        others = [accuracy for C, accuracy in accuracies.items() if edge != C]
-        if others and accuracies[edge] > max(others) + TIE:
+        if tied == [edge] != grid:
             return [float(f"{edge * factor:.12g}")]
     return []
