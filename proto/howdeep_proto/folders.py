@@ -6,6 +6,7 @@ import os
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 from howdeep_proto.errors import InputError, TooLargeError, listing
 from howdeep_proto.limits import MAX_IMAGE_BYTES, MEGABYTE
@@ -15,6 +16,10 @@ log = logging.getLogger("howdeep")
 IMAGE_ENDINGS = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".tif", ".tiff", ".webp", ".bmp", ".gif"}
     | {".pnm", ".ppm", ".pgm", ".pbm", ".pfm"}
+)
+TRIAL_ENDINGS = frozenset(
+    {".csv", ".tsv", ".txt", ".dat", ".xlsx", ".xlsm", ".xls", ".ods"}
+    | {".json", ".jsonl", ".db", ".sqlite", ".sqlite3"}
 )
 
 
@@ -50,6 +55,12 @@ class ImageFolder:
     """Hidden files and folders, and files with other endings."""
 
 
+class TrialFiles(NamedTuple):
+    files: dict[str, Path]
+    """By name under their folder. A path says nothing: on a server it is named by a digest."""
+    passed_over: list[str]
+
+
 def check_file_size(name: str, size: int) -> None:
     if size > MAX_IMAGE_BYTES:
         raise TooLargeError(
@@ -60,38 +71,45 @@ def check_file_size(name: str, size: int) -> None:
 
 def scan_folder(root: Path) -> ImageFolder:
     """Every image under `root`, which may also be one file. Logs what it passes over."""
-    if root.is_file():
-        return ImageFolder([ImageFile(_as_text(root.name), root)], [])
-    if not root.is_dir():
-        raise InputError(f"There is no folder {str(root)!r}. Check the path.")
-    found = ImageFolder([], [])
-    _walk(root, "", frozenset(), found)
-    found.images.sort(key=lambda image: image.name)
-    found.passed_over.sort()
-    if not found.images:
+    files, others = _find(root, IMAGE_ENDINGS)
+    if not files:
         raise InputError(
             f"{str(root)!r} holds no images. howdeep reads JPEG, PNG, TIFF, WebP, BMP, GIF and PNM."
         )
-    if others := found.passed_over:
-        log.warning(
-            "Passed over %d that are no images in %s: %s", len(others), root, listing(others)
-        )
-    return found
+    if others:
+        log.warning("Passed over %d non-images in %s: %s", len(others), root, listing(others))
+    return ImageFolder([ImageFile(name, path) for name, path in files.items()], others)
 
 
-def _walk(folder: Path, prefix: str, parents: frozenset[Path], found: ImageFolder) -> None:
-    # Links are followed, as labs assemble sets from them; `parents` stops a loop.
-    parents |= {folder.resolve()}
-    with os.scandir(folder) as entries:
-        for entry in entries:
+def trial_files(root: Path) -> TrialFiles:
+    """The files under `root` that may hold trials, or `root` itself whatever its ending."""
+    return TrialFiles(*_find(root, TRIAL_ENDINGS))
+
+
+def _find(root: Path, endings: frozenset[str]) -> tuple[dict[str, Path], list[str]]:
+    """The files with these endings by name, and the names of the rest; both sorted."""
+    if root.is_file():
+        return {_as_text(root.name): root}, []
+    if not root.is_dir():
+        raise InputError(f"There is no file or folder {str(root)!r}. Check the path.")
+    files, others = {}, []
+
+    def walk(folder: Path, prefix: str, parents: frozenset[Path]) -> None:
+        # Links are followed, as labs assemble sets from them; `parents` stops a loop.
+        parents |= {folder.resolve()}
+        for entry in list(os.scandir(folder)):
             path, name = folder / entry.name, prefix + _as_text(entry.name)
-            hidden = entry.name.startswith(".") or entry.name == "__MACOSX"
+            # `~$` marks the lock file of a workbook that is open.
+            hidden = entry.name.startswith((".", "~$")) or entry.name == "__MACOSX"
             if not hidden and entry.is_dir() and path.resolve() not in parents:
-                _walk(path, f"{name}/", parents, found)
-            elif not hidden and path.suffix.lower() in IMAGE_ENDINGS:
-                found.images.append(ImageFile(name, path))
+                walk(path, f"{name}/", parents)
+            elif not hidden and path.suffix.lower() in endings:
+                files[name] = path
             else:
-                found.passed_over.append(name)
+                others.append(name)
+
+    walk(root, "", frozenset())
+    return dict(sorted(files.items())), sorted(others)
 
 
 def _as_text(file_name: str) -> str:
