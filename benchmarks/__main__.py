@@ -1,9 +1,13 @@
-"""Runs every side-by-side benchmark, one after another. python -m benchmarks [IMAGES TRIALS]"""
+"""Runs every side-by-side benchmark, one after another.
+
+python -m benchmarks [IMAGES TRIALS]. With a study's data, the whole analysis is timed too.
+"""
 
 import subprocess
 import sys
 
-RUNS = [["extraction"], ["readout"], ["bootstrap"], ["analysis", *sys.argv[1:]], ["gpu"]]
-
-for name, *arguments in RUNS:
+runs = [["extraction"], ["readout"], ["bootstrap"], ["gpu"]]
+if sys.argv[1:]:
+    runs.append(["analysis", *sys.argv[1:]])
+for name, *arguments in runs:
     subprocess.run([sys.executable, "-m", f"benchmarks.{name}", *arguments], check=True)

@@ -1,4 +1,4 @@
-"""What a lab would write without howdeep, each with its best set-up. Nothing here uses our engines."""
+"""What a lab would write without howdeep, each with its best set-up."""
 
 import io
 import os
@@ -11,7 +11,7 @@ import timm
 import torch
 import torchvision
 from PIL import Image
-from torchvision.transforms import Compose, Normalize, Resize, CenterCrop, ToTensor
+from torchvision.transforms import CenterCrop, Compose, Normalize, Resize, ToTensor
 
 from howdeep_extractor.catalogue import find_network
 from howdeep_extractor.chains import CHAINS, stored_keys
