@@ -24,7 +24,6 @@ _STYLE: dict[Any, Any] = {
     "axes.linewidth": 0.6,
     "axes.spines.top": False,
     "axes.spines.right": False,
-    "axes.unicode_minus": True,
     "xtick.major.width": 0.6,
     "ytick.major.width": 0.6,
     "xtick.major.size": 2.5,
@@ -41,11 +40,11 @@ _STYLE: dict[Any, Any] = {
     "savefig.dpi": 300,
 }
 _FORMATS: dict[str, dict[str, Any]] = {
-    "svg": {"Date": None},
-    "pdf": {"CreationDate": None},
-    "png": {},
+    "svg": {"metadata": {"Date": None}},
+    "pdf": {"metadata": {"CreationDate": None}},
+    "png": {"pil_kwargs": {"compress_level": 2}},
 }
-"""Ending -> metadata. With no date, the same result gives the same file."""
+"""With no date, the same result gives the same file."""
 _DRAWING = threading.Lock()
 
 # The SVG and the report show such a character in the reader's own fonts.
@@ -64,8 +63,8 @@ def new_figure(width: float, height: float) -> Figure:
 
 
 def save(figure: Figure, folder: Path, name: str) -> None:
-    for ending, metadata in _FORMATS.items():
-        figure.savefig(folder / f"{name}.{ending}", metadata=metadata)
+    for ending, options in _FORMATS.items():
+        figure.savefig(folder / f"{name}.{ending}", **options)
         figure.set_layout_engine(None)  # Laying out is half the cost, and once is enough.
 
 

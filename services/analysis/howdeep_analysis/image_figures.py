@@ -92,7 +92,7 @@ def disagreements(gallery: Gallery) -> Figure:
     }
     for line, (side, title) in enumerate(titles.items()):
         top = 0.22 + 1.45 * line
-        axes.text(0.03, top - 0.06, title, fontweight="bold")
+        axes.text(0.03, top - 0.06, title, fontsize=8)
         for column, item in enumerate(item for item in gallery.images if item.easier_for == side):
             pixels = np.asarray(Image.open(io.BytesIO(base64.b64decode(item.jpeg))))
             extent = (column + 0.03, column + 0.97, top + 0.94, top)

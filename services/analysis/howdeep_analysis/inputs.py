@@ -15,7 +15,7 @@ from howdeep_analysis.scoring import LabelledImages
 from howdeep_analysis.trials import Trials, read_trials
 from howdeep_proto.analysis_options import AnalysisOptions
 from howdeep_proto.errors import InputError, listing
-from howdeep_proto.folders import ImageFile
+from howdeep_proto.folders import ImageFile, trial_files
 from howdeep_proto.trial_options import TrialOptions
 
 log = logging.getLogger("howdeep")
@@ -45,7 +45,7 @@ def read_inputs(
     seen = [by_name[name] for name in trials.images["image"]]
     table = trials.images.assign(sha256=[image.sha256 for image in seen])
     first = ["image", "label", "human_score", "n_trials"]
-    files = {name: path / name if path.is_dir() else path for name in trials.audit.files}
+    files = trial_files(path).files
     stimuli = LabelledImages(seen, table["target"].to_numpy(bool))
     stimulus_set = _image_set(stimuli, table["label"].tolist())
     classes = [f"Stimuli: {stimulus_set}."]
@@ -59,7 +59,8 @@ def read_inputs(
     return Inputs(
         trials=trials,
         trial_files={
-            name: hashlib.sha256(file.read_bytes()).hexdigest() for name, file in files.items()
+            name: hashlib.sha256(files[name].read_bytes()).hexdigest()
+            for name in trials.audit.files
         },
         images=table[first + [name for name in table if name not in first]],
         stimuli=stimuli,

@@ -16,6 +16,7 @@ from howdeep_analysis.agreement import measure_agreement
 from howdeep_analysis.behavior import summarise_behavior
 from howdeep_analysis.curves import as_curve, extra_seeds, plan_networks, points_of
 from howdeep_analysis.inputs import Inputs, read_inputs
+from howdeep_analysis.readout import is_unbalanced
 from howdeep_analysis.results import Gallery, ModelRecord, Results, human_accuracy, point_table
 from howdeep_analysis.rt_histograms import rt_histograms
 from howdeep_analysis.scoring import score_model
@@ -96,6 +97,7 @@ def _compute(
     progress("Statistics", 1, 1)
 
     first, last_layer = networks[0], scored[networks[0]].layers[-1]
+    fitted, left_out = training or stimuli, dict(scored[first].leakage.removed)
     table = point_table(points, agreement)
     readout_notes = [note for network in networks for note in scored[network].notes]
     results = Results(
@@ -113,6 +115,8 @@ def _compute(
         },
         stimuli=inputs.stimulus_set,
         training=inputs.training_set,
+        folds=None if training else len(last_layer.readout.Cs) // options.fold_repeats,
+        unbalanced=is_unbalanced(fitted.is_target[[i.name not in left_out for i in fitted.images]]),
         trial_files=inputs.trial_files,
         audit=inputs.audit,
         context=context(table, agreement, human_accuracy(behavior)),

@@ -91,6 +91,10 @@ class Results(Message):
     """Controls too."""
     stimuli: ImageSet
     training: ImageSet | None
+    folds: int | None
+    """Of the cross-fitting: fewer than asked for if a class is small, None with a training set."""
+    unbalanced: bool
+    """The readout's boundary was moved to make up for its training classes."""
     trial_files: dict[str, str]
     """Name -> SHA-256."""
     audit: list[str]

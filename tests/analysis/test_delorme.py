@@ -1,0 +1,68 @@
+"""The command on a real experiment, against a separate implementation of the method."""
+
+import json
+
+import pandas as pd
+import pytest
+
+from howdeep import analyze
+from tests.analysis.studies import images_computed
+from tests.processes import howdeep
+
+
+def run(delorme, out, *flags):
+    arguments = delorme / "images", delorme / "trials.csv", "--model", "vgg16", "--out", out
+    return howdeep("analyze", *arguments, *flags)
+
+
+@pytest.fixture(scope="module")
+def cross_fitted(delorme, tmp_path_factory):
+    out = tmp_path_factory.mktemp("delorme") / "out"
+    return out, run(delorme, out)
+
+
+def test_every_layer_matches_the_reference(delorme, cross_fitted):
+    ours, reference = (
+        pd.read_csv(cross_fitted[0] / "layers.csv"),
+        pd.read_csv(delorme / "reference.csv"),
+    )
+    assert ours["layer"].tolist() == reference["layer"].tolist()
+    assert ours["accuracy"].tolist() == pytest.approx(reference["accuracy"].tolist(), abs=0.04)
+    assert ours["rho"].tolist() == pytest.approx(reference["rho"].tolist(), abs=0.07)
+    assert {"conv5_2", "conv5_3", "fc6"} <= set(ours["layer"][ours["tied"]])
+    assert ours["converged"].all()
+
+
+def test_it_prints_the_audit_the_table_and_the_verdict(cross_fitted):
+    out, done = cross_fitted
+    (verdict,) = json.loads((out / "results.json").read_text())["agreement"]["verdicts"]
+    assert "Read 6,899 rows" in done.stderr
+    assert sum(line.startswith("vgg16  ") for line in done.stdout.splitlines()) == 15
+    assert verdict["sentence"] in done.stdout
+    assert str(out / "report.html") in done.stdout
+
+
+def test_the_controls_lie_below_the_top_layers(cross_fitted):
+    controls = dict(list(pd.read_csv(cross_fitted[0] / "controls.csv").groupby("control")))
+    assert controls["shuffled"]["accuracy"].mean() == pytest.approx(0.5, abs=0.04)
+    assert controls["shuffled"]["rho"].mean() == pytest.approx(0, abs=0.07)
+    assert 0.55 < controls["pixels"]["accuracy"].item() < 0.8
+
+
+def test_a_second_run_runs_no_network_and_gives_the_same(delorme, cross_fitted):
+    before = images_computed()
+    again = analyze(delorme / "images", delorme / "trials.csv")
+    assert images_computed() == before
+    assert again.results == json.loads((cross_fitted[0] / "results.json").read_text())
+
+
+def test_a_training_folder_with_few_animals(delorme, tmp_path):
+    run(delorme, tmp_path, "--train", delorme / "train", "--extra-seeds", 0)
+    layers = pd.read_csv(tmp_path / "layers.csv").set_index("layer")
+    assert len(layers) == 15
+    assert layers.loc["conv1_1", "accuracy"] < 0.8 < 0.88 < layers.loc["fc7", "accuracy"]
+    assert (layers.loc["conv4_1":, "rho_low"] > 0).all()
+    scores = pd.read_csv(tmp_path / "scores.csv")
+    called_animal = (scores["score"] > 0) == scores["image"].str.startswith("animal/")
+    assert called_animal.groupby(scores["layer"]).mean().between(0.41, 0.59).all()
+    assert "a separate set of 84 targets" in (tmp_path / "methods.md").read_text()
