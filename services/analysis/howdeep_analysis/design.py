@@ -122,9 +122,14 @@ class GramDesign(Design):
 
 
 def design_for(features: Array) -> Design:
-    """Whichever form is faster. Both lead to the same weights."""
+    """The faster form. Both lead to the same weights."""
     images, units = features.shape
-    return (GramDesign if images < min(units, _MOST_GRAM_IMAGES) else Design)(features)
+    if images < min(units, _MOST_GRAM_IMAGES):
+        gram = GramDesign(features)
+        # Where a few axes hold nearly everything, the rest of a Gram matrix is mostly rounding.
+        if gram.axes.variances.sum() < 0.99 * gram.mean_square:
+            return gram
+    return Design(features)
 
 
 def _eigen(matrix: Array) -> tuple[Array, Array]:

@@ -62,7 +62,7 @@ class ReadoutCV(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def fit(self, X: ArrayLike, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
         """`groups` goes to the splitter."""
         options = ReadoutOptions(
-            c_grid=tuple(self.Cs), classifier=self.classifier, c_rule=self.rule
+            c_grid=np.asarray(self.Cs).tolist(), classifier=self.classifier, c_rule=self.rule
         )
         features, labels = validate_data(self, X, y, dtype=[np.float64, np.float32])
         check_classification_targets(labels)

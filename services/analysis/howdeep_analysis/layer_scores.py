@@ -31,7 +31,7 @@ class Readout:
     """The C of each fit: one with a training set, else one per fold and repeat."""
     converged: bool
     at_edge: bool
-    """Accuracy still rose at the edge of the widest grid."""
+    """Accuracy still rose at the edge of the widest grid, in at least half of the fits."""
     units: int
 
     @property
@@ -118,6 +118,6 @@ def cross_fit(
         shuffled,
         Cs=[part.C for part in parts],
         converged=all(part.converged for part in parts),
-        at_edge=any(part.at_edge for part in parts),
+        at_edge=2 * sum(part.at_edge for part in parts) >= len(parts),
         units=parts[0].units,
     )

@@ -71,7 +71,8 @@ def choose(
         if not (untried := _beyond_the_edge(tied, sorted(credits))):
             break
     # The small class is overfitted more, by a margin that shrinks as the training set grows.
-    threshold = float(thresholds[tied[0]] * trains.mean())
+    # The square root is measured: see docs/readout.md.
+    threshold = float(thresholds[tied[0]] * trains.mean() ** 0.5)
     accuracies = {C: float(credits[C].mean()) for C in sorted(credits)}
     return Choice(tied[0], threshold, accuracies, bool(untried), converged)
 

@@ -19,6 +19,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from howdeep_analysis.design import Array, Design, like, namespace, on_host, row_dots
+from howdeep_proto.errors import InputError
 from howdeep_proto.readout_options import Classifier
 
 MAX_STEPS = 1000
@@ -131,12 +132,14 @@ def solve(
             search = search.only(~done)
         if done.all():
             break
-    return Solution(
-        weights=on_host(design.weights(found.vectors)),
-        intercepts=on_host(found.intercepts[:, 0]),
-        decisions=on_host(found.outputs + found.intercepts),
-        converged=converged,
-    )
+    outputs, intercepts = on_host(found.outputs), on_host(found.intercepts)
+    # At a tiny C the outputs are no larger than float32's error in the intercept: refine it.
+    forces, curvatures = loss(signs * (outputs + intercepts), costs)
+    intercepts = intercepts + row_dots(signs, forces) / curvatures.sum(axis=1)[:, None].clip(_TINY)
+    weights = on_host(design.weights(found.vectors))
+    if not np.isfinite(weights).all():
+        raise InputError("The readout overflowed. Use smaller values of C, or scale the features.")
+    return Solution(weights, intercepts[:, 0], outputs + intercepts, converged)
 
 
 def _start(
@@ -175,7 +178,7 @@ def _advance(design: Design, search: _Search, loss: Loss) -> Array:
 
     guess = _newton_guess(design, pull, intercept_pull, curvatures)
     covectors = design.covectors(guess.vectors, guess.outputs)
-    promise = (row_dots(pull, covectors) + intercept_pull * guess.intercepts).clip(min=_TINY)
+    promise = abs(row_dots(pull, covectors)) + intercept_pull * guess.intercepts + _TINY
     overlap = row_dots(search.pull, covectors) + search.intercept_pull * guess.intercepts
     polak_ribiere = ((promise - overlap) / search.promise).clip(min=0)
     direction = guess.plus(polak_ribiere, search.direction)
