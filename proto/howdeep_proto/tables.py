@@ -4,6 +4,7 @@ A cell that a spreadsheet would run as a formula gets an apostrophe in front. So
 already looks like such a cell, which makes the step exactly reversible.
 """
 
+import csv
 import re
 from collections.abc import Collection
 from pathlib import Path
@@ -28,7 +29,11 @@ def write_csv(table: pd.DataFrame, path: Path) -> None:
     safe = table.rename(columns=_escape_text)
     for name in safe.select_dtypes(exclude=["number", "bool"]):
         safe[name] = safe[name].astype(object).map(_escape_text)
-    safe.to_csv(path, index=False, lineterminator="\n")
+    text = safe.to_csv(index=False, lineterminator="\n")
+    # Python leaves these unquoted, but some readers would start a new cell or row at them.
+    if re.search(r"[\r\t;]", text):
+        text = safe.to_csv(index=False, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
+    path.write_text(text, encoding="utf-8", newline="")
 
 
 def read_csv(path: Path, text: Collection[str]) -> pd.DataFrame:
@@ -38,7 +43,6 @@ def read_csv(path: Path, text: Collection[str]) -> pd.DataFrame:
         converters={escape(name): unescape for name in text},
         keep_default_na=False,
         na_values={name: [""] for name in pd.read_csv(path, nrows=0) if unescape(name) not in text},
-        float_precision="round_trip",
     )
     return table.rename(columns=unescape)
 

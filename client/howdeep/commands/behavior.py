@@ -1,0 +1,56 @@
+"""`howdeep behavior`."""
+
+import json as json_format
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from howdeep.commands.flags import Flattened
+from howdeep.sources import require_full_install
+from howdeep.terminal import print_table, show_progress, stdout
+from howdeep_proto.folders import scan_folder
+from howdeep_proto.trial_options import TrialOptions
+
+
+def behavior(
+    trials: Path,
+    /,
+    *,
+    images: Path | None = None,
+    json: Annotated[bool, Parameter(negative=())] = False,
+    options: Annotated[TrialOptions | None, Flattened] = None,
+) -> None:
+    """Summarise a trial table: accuracy, d' and RT.
+
+    Parameters
+    ----------
+    trials
+        A trial file, or a folder of them.
+    images
+        The image folder, to check the trials against and to take the classes from.
+    json
+        Print everything as JSON, with each participant and the audit of the input.
+    """
+    require_full_install()
+    from howdeep_analysis.behavior import summarise_behavior
+    from howdeep_analysis.behavior_tables import anova_sentence, summary_table, tukey_table
+    from howdeep_analysis.trials import read_trials
+
+    with show_progress():
+        files = scan_folder(images).images if images else None
+        read = read_trials(trials, options or TrialOptions(), files)
+    summary = summarise_behavior(read)
+    if json:
+        print(
+            json_format.dumps(summary.model_dump() | {"audit": read.audit.model_dump()}, indent=2)
+        )
+        return
+    header, *rows = summary_table(summary)
+    print_table(header, rows)
+    if summary.anova:
+        stdout.print(f"\n{anova_sentence(summary.anova)}")
+        header, *rows = tukey_table(summary.anova)
+        print_table(header, rows)
+    for note in summary.notes:
+        stdout.print(note)
