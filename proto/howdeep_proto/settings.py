@@ -18,14 +18,14 @@ class Settings(BaseSettings):
 
     home: Annotated[Path, AfterValidator(Path.expanduser)] = user_data_path("howdeep", False)
     """Holds the cache, exported graphs, fitted readouts, jobs and own models."""
-    device: str = Field("auto", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")
+    device: str = Field(default="auto", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")
     engine: EngineName = "auto"
     precision: PrecisionName = "auto"
-    max_models: int = Field(3, ge=1)
+    max_models: int = Field(default=3, ge=1)
     """How many networks an extractor keeps in memory."""
 
     redis_url: str | None = None
-    cache_gb: float = Field(10, ge=0)
+    cache_gb: float = Field(default=10, ge=0)
     """Cap of the embedded cache; 0 turns it off. 1 GB holds 3,800 images of VGG16."""
 
     api_key: SecretStr | None = None
