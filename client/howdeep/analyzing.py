@@ -8,11 +8,12 @@ from typing import Any
 
 import pandas as pd
 
+from howdeep.job_client import analyze_on_server
 from howdeep.sources import open_source, require_full_install
 from howdeep_proto.analysis_folder import Analysis, read_analysis
 from howdeep_proto.analysis_options import AnalysisOptions
 from howdeep_proto.errors import InputError
-from howdeep_proto.folders import scan_folder
+from howdeep_proto.folders import scan_folder, trial_files
 from howdeep_proto.progress import Progress, silent
 from howdeep_proto.settings import Settings
 
@@ -26,6 +27,7 @@ def analyze(
     layers: str | Sequence[str] = (),
     out: str | Path | None = None,
     extractor: str | None = None,
+    server: str | None = None,
     progress: Progress = silent,
     **options: Any,
 ) -> Analysis:
@@ -36,9 +38,10 @@ def analyze(
     chosen = AnalysisOptions.checked(model=model, layers=layers, **options)
     if out is not None:
         _check_apart(Path(out), images, trials, train)
-    require_full_install()
-    from howdeep_analysis.pipeline import run_analysis
-
+    if server and extractor:
+        raise InputError("A server uses its own extractor. Give --server or --extractor, not both.")
+    if not server:
+        require_full_install(", or name a running analysis service with --server URL")
     settings = Settings()
     with TemporaryDirectory() as scratch:
         stimuli = scan_folder(Path(images)).images
@@ -47,18 +50,14 @@ def analyze(
             table, trials = trials, Path(scratch, "trials.csv")
             table.to_csv(trials, index=any(table.index.names))
         folder = Path(scratch, "analysis") if out is None else Path(out)
-        with open_source(extractor, settings) as source:
-            run_analysis(
-                stimuli,
-                training,
-                Path(trials),
-                chosen,
-                source,
-                settings,
-                progress,
-                folder,
-                draw=out is not None,
-            )
+        work, draw = (stimuli, training, trial_files(Path(trials)), chosen), out is not None
+        if server:
+            analyze_on_server(server, *work, settings, progress, folder, draw)
+        else:
+            from howdeep_analysis.pipeline import run_analysis
+
+            with open_source(extractor, settings) as source:
+                run_analysis(*work, source, settings, progress, folder, draw)
         return replace(read_analysis(folder), folder=None if out is None else folder)
 
 

@@ -11,7 +11,7 @@ from howdeep import analyze
 from howdeep.sources import open_source
 from howdeep_analysis.pipeline import run_analysis
 from howdeep_proto.analysis_options import AnalysisOptions
-from howdeep_proto.folders import ImageFile, scan_folder
+from howdeep_proto.folders import ImageFile, scan_folder, trial_files
 from howdeep_proto.progress import silent
 from howdeep_proto.settings import Settings
 from tests.analysis.studies import QUICK, contents, draw_classes, images_computed
@@ -122,7 +122,7 @@ def test_jobs_in_threads_on_blobs_write_the_same_folder(study, finished, tmp_pat
     options = AnalysisOptions.model_validate_json(AnalysisOptions(**QUICK).model_dump_json())
 
     def job(out):
-        run_analysis(blobs, None, trials, options, source, Settings(), silent, out)
+        run_analysis(blobs, None, trial_files(trials), options, source, Settings(), silent, out)
         return contents(out)
 
     with open_source() as source, ThreadPoolExecutor() as pool:

@@ -24,6 +24,7 @@ def analyze(
     out: Path,
     train: Path | None = None,
     extractor: ExtractorUrl = None,
+    server: str | None = None,
     curves: Annotated[CurveOptions | None, Flattened, Parameter(group="Curves")] = None,
     pixels: Annotated[Preprocessing | None, Flattened, Parameter(group="Images")] = None,
     readout: Annotated[ReadoutOptions | None, Flattened, Parameter(group="Readout")] = None,
@@ -42,13 +43,22 @@ def analyze(
     train
         Train the readouts on these images, in one sub-folder per class. Without it they are
         cross-fitted on the stimuli.
+    server
+        Hand the whole analysis to the analysis service at this URL.
     """
     options = {
         name: value for part in (curves, pixels, readout, reading) for name, value in part or ()
     }
     with show_progress() as progress:
         analysis = analyzing.analyze(
-            images, trials, train=train, out=out, extractor=extractor, progress=progress, **options
+            images,
+            trials,
+            train=train,
+            out=out,
+            extractor=extractor,
+            server=server,
+            progress=progress,
+            **options,
         )
     print_analysis(analysis, audit=False)  # It was logged before the network ran.
 

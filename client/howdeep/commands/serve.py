@@ -1,10 +1,12 @@
 """`howdeep serve`."""
 
+import os
+import socket
 from typing import Annotated
 
 from cyclopts import App, Parameter, validators
 
-from howdeep.sources import require_full_install
+from howdeep.sources import open_source, require_full_install
 from howdeep_proto.settings import Settings
 
 app = App(name="serve", help="Start the extractor or the analysis service.")
@@ -30,3 +32,18 @@ def extractor(*, host: Host = "127.0.0.1", port: Port = 8000) -> None:
     from howdeep_proto.serving import run
 
     run(create_app(settings), host, port)
+
+
+@app.command
+def analysis(*, host: Host = "127.0.0.1", port: Port = 8001) -> None:
+    """Run analyses as durable jobs. Features come from HOWDEEP_EXTRACTOR_URL or this process."""
+    settings = _checked_settings(host)
+    from howdeep_analysis.app import create_app
+    from howdeep_proto.serving import run
+
+    # Before any job is resumed: it may belong to a service that is still running on this port.
+    socket.create_server((host, port), family=socket.getaddrinfo(host, port)[0][0]).close()
+    with open_source(settings=settings) as source:
+        run(create_app(settings, source, f"{socket.gethostname()}/{host}:{port}"), host, port)
+        # Python would wait hours for the running job, which the next start resumes anyway.
+        os._exit(0)

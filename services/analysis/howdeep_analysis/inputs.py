@@ -5,7 +5,6 @@ import logging
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -15,7 +14,7 @@ from howdeep_analysis.scoring import LabelledImages
 from howdeep_analysis.trials import Trials, read_trials
 from howdeep_proto.analysis_options import AnalysisOptions
 from howdeep_proto.errors import InputError, listing
-from howdeep_proto.folders import ImageFile, trial_files
+from howdeep_proto.folders import ImageFile, TrialFiles
 from howdeep_proto.trial_options import TrialOptions
 
 log = logging.getLogger("howdeep")
@@ -37,15 +36,14 @@ class Inputs:
 def read_inputs(
     images: Sequence[ImageFile],
     training: Sequence[ImageFile] | None,
-    path: Path,
+    source: TrialFiles,
     options: AnalysisOptions,
 ) -> Inputs:
-    trials = read_trials(path, options.part(TrialOptions), images)
+    trials = read_trials(source, options.part(TrialOptions), images)
     by_name = {image.name: image for image in images}
     seen = [by_name[name] for name in trials.images["image"]]
     table = trials.images.assign(sha256=[image.sha256 for image in seen])
     first = ["image", "label", "human_score", "n_trials"]
-    files = trial_files(path).files
     stimuli = LabelledImages(seen, table["target"].to_numpy(bool))
     stimulus_set = _image_set(stimuli, table["label"].tolist())
     classes = [f"Stimuli: {stimulus_set}."]
@@ -59,7 +57,7 @@ def read_inputs(
     return Inputs(
         trials=trials,
         trial_files={
-            name: hashlib.sha256(files[name].read_bytes()).hexdigest()
+            name: hashlib.sha256(source.files[name].read_bytes()).hexdigest()
             for name in trials.audit.files
         },
         images=table[first + [name for name in table if name not in first]],

@@ -24,7 +24,7 @@ from howdeep_analysis.wording import context, gaps
 from howdeep_proto import __version__
 from howdeep_proto.analysis_folder import RESULTS, new_analysis_folder, read_analysis
 from howdeep_proto.analysis_options import AnalysisOptions
-from howdeep_proto.folders import ImageFile
+from howdeep_proto.folders import ImageFile, TrialFiles
 from howdeep_proto.progress import Progress
 from howdeep_proto.readout_options import ReadoutOptions
 from howdeep_proto.settings import Settings
@@ -35,7 +35,7 @@ from howdeep_proto.tables import write_csv
 def run_analysis(
     stimuli: Sequence[ImageFile],
     training: Sequence[ImageFile] | None,
-    trials: Path,
+    trials: TrialFiles,
     options: AnalysisOptions,
     source: FeatureSource,
     settings: Settings,

@@ -1,0 +1,25 @@
+# One image for both services. Build it from the repository's root:
+#   docker build -f deploy/Dockerfile -t howdeep:0.1.0 .
+# CUDA's libraries come with torch's wheel, so the host needs only NVIDIA's driver and toolkit.
+FROM python:3.11.13-slim-bookworm
+
+WORKDIR /src
+COPY pyproject.toml constraints.txt README.md LICENSE ./
+COPY proto proto
+COPY services services
+COPY client client
+RUN python -m venv /opt/howdeep
+ENV PATH=/opt/howdeep/bin:$PATH
+# The cache spares the next build several GB of downloads, and is no part of the image.
+RUN --mount=type=cache,target=/root/.cache/pip pip install -c constraints.txt .
+
+RUN useradd --uid 10001 --create-home howdeep && install -d -o howdeep -g howdeep /data
+USER 10001
+WORKDIR /data
+ENV HOWDEEP_HOME=/data \
+    HF_HOME=/data/huggingface \
+    TORCH_HOME=/data/torch \
+    NVIDIA_DRIVER_CAPABILITIES=compute,utility \
+    PYTHONUNBUFFERED=1
+EXPOSE 8000 8001
+CMD ["howdeep", "--help"]
