@@ -117,11 +117,11 @@ def test_no_order_and_no_other_model_changes_a_number():
 
 
 def test_conditions_have_their_own_curves():
-    slow = observe(scores=NOISE[3] + 1, seed=1).assign(condition="slow")
-    result = measure(pd.concat([TRIALS.assign(condition="fast"), slow]), net=[GOOD, NOISE[3]])
+    slow = observe(scores=NOISE[3] + 1, seed=1).assign(condition="1000")
+    result = measure(pd.concat([TRIALS.assign(condition="500"), slow]), net=[GOOD, NOISE[3]])
     assert [(c.condition, c.verdicts[0].peak) for c in result.conditions] == [
-        ("fast", "a"),
-        ("slow", "b"),
+        ("500", "a"),
+        ("1000", "b"),
     ]
     assert result.conditions[0].rho[0] == measure(net=[GOOD]).layers[0].rho
     assert not measure(TRIALS.assign(condition=""), net=[GOOD]).conditions

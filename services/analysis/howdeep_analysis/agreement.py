@@ -12,6 +12,7 @@ from howdeep_analysis.agreement_results import (
     Curve,
     LayerAgreement,
 )
+from howdeep_analysis.ordering import natural_order
 from howdeep_analysis.study import Study
 from howdeep_analysis.verdicts import judge
 from howdeep_proto.errors import InputError, listing
@@ -55,12 +56,12 @@ def measure_agreement(
     }
     notes = study.notes()
 
-    names = sorted(people["condition"].unique()) if "condition" in people else []
+    names = sorted(set(people.get("condition", [])), key=natural_order)
     if len(names) > MAX_CONDITIONS:
         notes.append(f"There are over {MAX_CONDITIONS} conditions, so none has its own curve.")
     conditions = [
         _condition(
-            str(name),
+            name,
             Study(people[people["condition"] == name], stimuli, targets, draws, seed),
             curves,
         )
