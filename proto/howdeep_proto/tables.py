@@ -38,11 +38,12 @@ def write_csv(table: pd.DataFrame, path: Path) -> None:
 
 def read_csv(path: Path, text: Collection[str]) -> pd.DataFrame:
     """What `write_csv` wrote. Columns named in `text` stay text, so `001` and `NA` survive."""
+    header = pd.read_csv(path, nrows=0).columns
     table = pd.read_csv(
         path,
         converters={escape(name): unescape for name in text},
         keep_default_na=False,
-        na_values={name: [""] for name in pd.read_csv(path, nrows=0) if unescape(name) not in text},
+        na_values={name: [""] for name in header if unescape(name) not in text},
     )
     return table.rename(columns=unescape)
 

@@ -120,7 +120,7 @@ def _performance(
     pooled = {name: values[0] for name, values in _measures(total.to_frame().T).items()}
     left_out = _measures(total - sums)
     intervals = {n: _jackknife(pooled[n], left_out[n], is_rate=n in _RATES) for n in pooled}
-    intervals["min_rt_ms"] = _median_interval(onsets.to_numpy())
+    intervals["min_rt_ms"] = _median_interval(np.asarray(onsets, np.float64))
     values: dict[str, Any] = {name: _finite(value) for name, value in pooled.items()}
     return Performance(
         participants=len(sums),
@@ -171,12 +171,13 @@ def _compare(parts: dict[str, pd.DataFrame], notes: list[str]) -> Anova | None:
 
     test, tukey = stats.f_oneway(*groups), stats.tukey_hsd(*groups)
     bounds, names = tukey.confidence_interval(1 - ALPHA), list(parts)
+    low, high = np.asarray(bounds.low), np.asarray(bounds.high)
     pairs = [
         Pair(
             first=names[i],
             second=names[j],
             difference=tukey.statistic[i, j],
-            interval=(bounds.low[i, j], bounds.high[i, j]),
+            interval=(low[i, j], high[i, j]),
             p=tukey.pvalue[i, j],
         )
         for i, j in combinations(range(len(names)), 2)

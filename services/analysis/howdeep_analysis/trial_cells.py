@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Callable
 
 import numpy as np
@@ -25,6 +26,7 @@ _FALSE = "false f no n incorrect wrong error miss fa falsch nein faux non falso 
 _TRUTHS = dict.fromkeys(_TRUE.split(), 1.0) | dict.fromkeys(_FALSE.split(), 0.0)
 _ZERO_OR_ONE = re.compile(r"\+?([01])(?:[.,]0*)?(?:e\+?0+)?")
 _GROUPED = {mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}(?:[{mark}]\d{{3}})+") for mark in ".,"}
+_SPACED_THOUSANDS = re.compile(r"(?<=\d)[\s'\u2019](?=\d{3}(?!\d))")
 _MS_PER = {"ms": 1.0, "s": 1000.0}
 
 
@@ -72,7 +74,9 @@ def read_times(cells: Texts, place: Place, unit: str | None, audit: TrialAudit) 
         cells = each(lambda cell: cell.removesuffix(min(written)), cells)
     cells = _without_thousands_marks(each(first_of_list, cells), audit)
     times = read_numbers(cells, place, "Name the right column with --rt-column, or `none`.")
-    times[times <= 0] = np.nan
+    if (times <= 0).any():
+        audit.assume("A reaction time of 0 or less is taken for none.")
+        times[times <= 0] = np.nan
     if np.isnan(times).all():
         return times
     median = np.nanmedian(times)
@@ -98,7 +102,8 @@ def _read(cells: Texts, parse: Callable[[str], float | None], place: Place, advi
 def _number(cell: str) -> float | None:
     if is_missing(cell):
         return math.nan
-    text = re.sub(r"(?<=\d)[\s'\u2019](?=\d{3}(?!\d))", "", cell).replace("\N{MINUS SIGN}", "-")
+    text = unicodedata.normalize("NFKC", cell).replace("\N{MINUS SIGN}", "-")
+    text = _SPACED_THOUSANDS.sub("", text)
     if "," in text and "." in text:
         text = text.replace(min(",.", key=text.rindex), "")
     try:
@@ -120,6 +125,5 @@ def _without_thousands_marks(cells: Texts, audit: TrialAudit) -> Texts:
         others = [value for cell in distinct - marked if (value := _number(cell) or 0) > 0]
         if others and np.median(others) >= 100 and all(cell.index(mark) < 3 for cell in marked):
             audit.assume(f"In reaction times, {mark!r} separates thousands.")
-            ungrouped: Texts = each(lambda cell, mark=mark: cell.replace(mark, ""), cells)  # type: ignore[misc]
-            return ungrouped
+            return np.array([cell.replace(mark, "") for cell in cells], object)
     return cells

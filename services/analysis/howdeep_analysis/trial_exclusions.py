@@ -62,7 +62,8 @@ def check_participants(rows: pd.DataFrame, audit: TrialAudit) -> None:
     files = rows.groupby("participant")["file"].nunique()
     if len(spread := files.index[files > 1]):
         audit.assume(f"Several files have the same participant: {listing(spread)}.")
-    if len(files) == 1 and rows["guessed"].all() and rows.duplicated("shown").mean() >= 0.5:
+    unsure = rows["guessed"] & ~rows["one_run"]
+    if len(files) == 1 and unsure.all() and rows.duplicated("shown").mean() >= 0.5:
         raise InputError(
             f"{rows['file'].iloc[0]!r} has no participant column, but its images recur. Name the "
             "column with --participant-column, or use --participant-from file for one person."

@@ -14,11 +14,12 @@ from itertools import islice
 from pathlib import Path
 
 import charset_normalizer
-from python_calamine import CalamineError, CalamineWorkbook
+from python_calamine import CalamineError, CalamineWorkbook, CellError
 
 from howdeep_analysis.trial_columns import holds_trials, roles_in
 from howdeep_analysis.trial_json import json_records
 from howdeep_analysis.trial_sheet import (
+    MAX_COLUMNS,
     MAX_FILE_BYTES,
     MAX_ROWS,
     Sheet,
@@ -65,25 +66,24 @@ def read_sheets(path: Path, file: str, options: TrialOptions) -> list[Sheet]:
         raise InputError(f"{file!r} is damaged or cut off ({error}). Save it again.") from error
 
 
+def _split(text: str, delimiter: str) -> Iterator[list[str]]:
+    return csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+
+
+def _find_delimiter(top: str, options: TrialOptions) -> str:
+    """The most frequent one that gives a header. Not spaces first: a title may pass for one."""
+    delimiters = sorted(",;\t|", key=top.count, reverse=True)
+    for delimiter in [*delimiters, " "]:
+        if _find_header(_split(top, delimiter), options)[1]:
+            return delimiter
+    return delimiters[0]
+
+
 def _delimited(text: str, file: str, options: TrialOptions) -> Sheet:
-    def split(delimiter: str) -> Iterator[list[str]]:
-        lines = io.StringIO(text, newline="")
-        return csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-
-    def fit(delimiter: str) -> tuple[bool, int, int]:
-        return _find_header(islice(split(delimiter), _HEADER_WITHIN), options)[1]
-
-    # Spaces come last: a title in plain words may look like a header.
-    delimiter = max(",;\t|", key=fit)
-    if not fit(delimiter)[0] and fit(" ")[0]:
-        delimiter = " "
-    rows: list[list[str]] = []
-    cells = 0
-    for row in split(delimiter):
-        rows.append(row)
-        cells += len(row)
-        if len(rows) % 1024 == 0:
-            check_size(file, len(rows), cells // len(rows))
+    delimiter = _find_delimiter(text[: MEGABYTE // 8], options)
+    lines = max(text.count("\n"), text.count("\r"), 1)
+    check_size(file, lines, text.count(delimiter) // lines)
+    rows = list(_split(text, delimiter))
     sheet = _below_header(file, rows, options)
     if holds_trials(sheet.header, options):
         _check_whole(sheet, rows[len(rows) - len(sheet) :], delimiter, text)
@@ -116,25 +116,20 @@ def _holds_rows(cell: str, delimiter: str, width: int) -> bool:
     return any(line.count(delimiter) == width - 1 for line in cell.splitlines()[1:])
 
 
-def _find_header(
-    rows: Iterable[Sequence[str]], options: TrialOptions
-) -> tuple[int, tuple[bool, int, int]]:
-    """The first row that names an image and an outcome, else the likeliest; and how likely."""
-    best = 0, (False, 0, 0)
-    for position, row in enumerate(rows):
-        names = [clean(cell[:200]) for cell in row]
-        roles = len(roles_in(names, options))
+def _find_header(rows: Iterable[Sequence[str]], options: TrialOptions) -> tuple[int, bool]:
+    """The first row that names an image and an outcome, and True; else the likeliest row."""
+    fits = []
+    for position, row in enumerate(islice(rows, _HEADER_WITHIN)):
+        names = [clean(cell[:200]) for cell in row[:MAX_COLUMNS]]
         if holds_trials(names, options):
-            return position, (True, roles, 0)
-        # A row of values may be wider than its header, so width alone must clearly win.
-        fit = False, roles, min(sum(map(bool, names)), 3)
-        if fit > best[1]:
-            best = position, fit
-    return best
+            return position, True
+        # Width counts only up to three, or a long row of values would beat its header.
+        fits.append((len(roles_in(names, options)), min(sum(map(bool, names)), 3)))
+    return fits.index(max(fits)) if fits else 0, False
 
 
 def _below_header(file: str, rows: Sequence[Sequence[str]], options: TrialOptions) -> Sheet:
-    top = _find_header(rows[:_HEADER_WITHIN], options)[0]
+    top = _find_header(rows, options)[0]
     return Sheet.from_rows(file, rows[top] if rows else [], rows[top + 1 :], first=top + 2)
 
 
@@ -143,8 +138,11 @@ def _workbook(data: bytes, file: str, options: TrialOptions) -> Iterator[Sheet]:
         _check_unpacked_size(data, file)
     with CalamineWorkbook.from_filelike(io.BytesIO(data)) as workbook:
         for title in workbook.sheet_names:
-            cells = workbook.get_sheet_by_name(title).to_python(skip_empty_area=False)
-            rows = [[as_text(cell) for cell in row] for row in cells]
+            sheet = workbook.get_sheet_by_name(title, load_merged_cells=False)
+            rows = [
+                [cell.value if isinstance(cell, CellError) else as_text(cell) for cell in row]
+                for row in sheet.to_python(skip_empty_area=False, preserve_errors=True)
+            ]
             yield replace(_below_header(file, rows, options), title=title)
 
 

@@ -90,7 +90,7 @@ def match_images(
     paths = {cell: _main_path(cell) for cell in set(rows["image"])}
     folders = each(lambda cell: "".join(_folded(paths[cell][-2:-1])), rows["image"])
     if images is None:
-        seen_in = defaultdict(set)
+        seen_in: dict[Parts, set[str]] = defaultdict(set)
         for path in paths.values():
             seen_in[path[-1:]].update(path[-2:-1])
         names = each(

@@ -21,14 +21,14 @@ _FINISHED = frozenset({"3", "4", "5", "7"})
 _SESSION_FIELDS = ("workerid", "uniqueid", "cond", "counterbalance", "codeversion")
 
 
-def json_records(text: str, options: TrialOptions) -> list[Record]:
+def json_records(text: str, options: TrialOptions) -> Iterator[Record]:
     """From one JSON value or many, as in JSON Lines and in JATOS results."""
     decoder = json.JSONDecoder(parse_int=str, strict=False)
     values, end = [], 0
     while start := _NEXT_VALUE.search(text, end):
         value, end = decoder.raw_decode(text, start.start())
         values.append(value)
-    return list(_records(values, {}, options))
+    return _records(values, {}, options)
 
 
 def _records(value: Any, outer: Record, options: TrialOptions) -> Iterator[Record]:

@@ -14,6 +14,8 @@ from howdeep_proto.trial_options import TrialOptions
 # Each stands for no response, unless the row has an RT: then it is a key or a class.
 _MAYBE_RESPONSES = frozenset({"-1", ".", "-", "none"})
 _NO_GO = frozenset({"nogo", "no-go", "no_go"})
+# Short of 1, as real files lose the odd RT.
+_GO_NO_GO_FIT = 0.98
 _SUSPICIOUS_SHARE, _SUSPICIOUS_COUNT = 0.4, 10
 
 
@@ -80,12 +82,13 @@ def _is_go_no_go(
     if options.task != "auto":
         return options.task == "go-no-go"
     marked = rows["correct"].to_numpy()
-    if (marked[no_go] == 1).any() and not no_go.all():
+    if (marked[no_go] == 1).sum() > (1 - _GO_NO_GO_FIT) * len(rows) and not no_go.all():
         # Then going is right for the same images throughout, or for one class per participant.
         known = rows.assign(go=(marked == 1) != no_go)[~np.isnan(marked)]
         known["side"] = known["go"] == known["target"]
         by, what = (["participant", "condition"], "side") if has_classes else (["image"], "go")
-        if (known.groupby(by)[what].nunique() == 1).all():
+        usual = known.groupby(by)[what].transform("mean") >= 0.5
+        if (known[what] == usual).mean() >= _GO_NO_GO_FIT:
             return True
     if (odd := silent & (marked == 1)).any():
         doubt = f"{odd.sum():,} trials with no response or RT are marked correct"
@@ -97,7 +100,8 @@ def _is_go_no_go(
         return False
     raise InputError(
         f"{doubt}, the first in {_place(rows, odd)}. Use --task go-no-go if no response is an "
-        "answer, --task choice if it is a timeout, or --drop for rows that are no trials."
+        "answer, --task choice if it is a timeout (unless marked correct), or --drop for rows "
+        "that are no trials."
     )
 
 

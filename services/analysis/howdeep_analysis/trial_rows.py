@@ -26,6 +26,8 @@ _PRACTICE_FLAGS = frozenset({"practice", "ispractice", "practicetrial", "ispract
 _PHASE_COLUMNS = frozenset(
     {"phase", "block", "blocktype", "task", "trialtype", "testpart", "section", "condition"}
 )
+_PRACTICE = re.compile(r"practi[cs]e(?!d)", re.IGNORECASE)
+_WHOLE_NUMBER = re.compile(r"-?\d+\.0")
 _PRACTICE_LOOP = re.compile(r"prac[^.]*\.this(Trial)?N$", re.IGNORECASE)
 
 
@@ -61,7 +63,7 @@ def trial_rows(sheet: Sheet, options: TrialOptions, audit: TrialAudit) -> dict[s
             names[role] = sheet.header[index]
             rows[role] = _values(sheet, index, role, options, audit)
     audit.assume(f"Columns: {', '.join(f'{role} is {name!r}' for role, name in names.items())}.")
-    if "trial_type" in sheet.header:
+    if {"trial_type", "trial_index"} <= set(sheet.header):
         rows["plugin"] = sheet.column(sheet.header.index("trial_type"))
     if "score" not in rows:
         rows["participant"] = _participants(sheet, rows, options, audit)
@@ -101,7 +103,10 @@ def _values(sheet: Sheet, index: int, role: str, options: TrialOptions, audit: T
                 f"{np.median(known):g} ms is unlikely. Give the unit with --rt-unit."
             )
         return times
-    return each(cells.first_of_list, texts) if role == "response" else texts
+    if role == "response":
+        texts = each(cells.first_of_list, texts)
+    # pandas and R write the id 7 as 7.0 once its column has a gap.
+    return each(lambda cell: cell[:-2] if _WHOLE_NUMBER.fullmatch(cell) else cell, texts)
 
 
 def _unit_by_name(sheet: Sheet, name: str) -> str | None:
@@ -120,7 +125,7 @@ def _names_something(cell: str) -> bool:
 def _repeats_header(sheet: Sheet, image: int) -> Mask:
     """Files that were joined end to end."""
     repeats: Mask = sheet.column(image) == sheet.header[image]
-    for row in np.flatnonzero(repeats):
+    for row in np.flatnonzero(repeats).tolist():
         if [clean(cell).strip('"') for cell in sheet.cells[row]] != sheet.header:
             raise InputError(
                 f"{sheet.place(row)} starts a table with other columns. Save it as its own file."
@@ -139,7 +144,7 @@ def _matching(sheet: Sheet, rule: str, flag: str, options: TrialOptions) -> Mask
         column = np.full(len(sheet), _id_from_name(sheet.file, options), object)
     globs = (re.sub(r"[\[?]", r"[\g<0>]", value.strip()) for value in values.split(","))
     pattern = re.compile("|".join(map(fnmatch.translate, globs)), re.IGNORECASE)
-    matches: Mask = each(lambda cell: bool(pattern.match(cell)), column, bool)
+    matches: Mask = each(pattern.match, column, bool)
     return matches
 
 
@@ -151,7 +156,7 @@ def _practice(sheet: Sheet) -> Mask:
         elif _PRACTICE_LOOP.search(name):
             practice |= ~each(cells.is_missing, sheet.column(index), bool)
         elif plain(name) in _PHASE_COLUMNS:
-            practice |= each(lambda cell: cell.lower()[:6] == "practi", sheet.column(index), bool)
+            practice |= each(_PRACTICE.match, sheet.column(index), bool)
     return practice
 
 
@@ -171,6 +176,10 @@ def _participants(
             f"{source.get(options.participant_from or '', 'name')} (--participant-from)."
         )
         rows["guessed"] = np.full(len(sheet), options.participant_from is None)
+        # jsPsych numbers the screens of a run, so numbers that never recur mean one person.
+        if "trial_index" in sheet.header:
+            screens = sheet.column(sheet.header.index("trial_index"))
+            rows["one_run"] = np.full(len(sheet), len(set(screens)) == len(screens))
         return np.full(len(sheet), _id_from_name(sheet.file, options), object)
     if len(named) > 1 and "" in ids:
         raise InputError(

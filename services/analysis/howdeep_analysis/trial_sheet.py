@@ -1,5 +1,6 @@
 """A table of text cells, whatever format it came from, and the limits on its size."""
 
+import unicodedata
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -46,17 +47,22 @@ class Sheet:
         return cls(file, [clean(name) for name in header], cells, np.arange(len(rows)) + first)
 
     @classmethod
-    def from_records(cls, file: str, records: Sequence[Mapping[str, Any]]) -> Self:
-        header = list(dict.fromkeys(name for record in records for name in record))
-        check_size(file, len(records), len(header))
-        rows = [[as_text(record.get(name)) for name in header] for record in records]
-        return cls.from_rows(file, header, rows, first=1)
+    def from_records(cls, file: str, records: Iterable[Mapping[str, Any]]) -> Self:
+        header: dict[str, Any] = {}
+        kept = []
+        for record in records:
+            header.update(record)
+            kept.append(record)
+            check_size(file, len(kept), len(header))
+        rows = [[as_text(record.get(name)) for name in header] for record in kept]
+        return cls.from_rows(file, list(header), rows, first=1)
 
     def __len__(self) -> int:
         return len(self.cells)
 
     def column(self, index: int) -> Texts:
-        return each(clean, self.cells[:, index])
+        cells: Texts = each(clean, self.cells[:, index])
+        return cells
 
     def select(self, rows: Mask) -> Self:
         return replace(self, cells=self.cells[rows], numbers=self.numbers[rows])
@@ -81,7 +87,7 @@ def each(function: Callable[[Any], Any], values: Iterable[Any], dtype: Any = obj
 
 
 def clean(cell: str) -> str:
-    cell = unescape(cell).strip().strip("\ufeff\u200b")
+    cell = unicodedata.normalize("NFC", unescape(cell)).strip().strip("\ufeff\u200b")
     # ="001" is how exporters make a spreadsheet keep leading zeros.
     return cell[2:-1] if cell.startswith('="') and cell.endswith('"') else cell
 

@@ -43,6 +43,7 @@ _ABSENT: dict[str, Any] = {
     **dict.fromkeys(["correct", "timeout", "rt", "score"], np.nan),
     "row": 0,
     "guessed": False,
+    "one_run": False,
 }
 
 
@@ -143,7 +144,7 @@ def _gather(
     rows = pd.DataFrame(columns)
     # A column that is empty throughout says nothing about who responded.
     filled = {"response": not all(map(is_missing, set(columns["response"])))}
-    filled["rt"] = rows["rt"].notna().any()
+    filled["rt"] = bool(rows["rt"].notna().any())
     for name, is_filled in filled.items():
         rows[f"has_{name}"] = np.repeat([is_filled and name in part for part in parts], sizes)
     return rows, bool(scores)
