@@ -17,6 +17,8 @@ Array = Any
 # Past this many images, making the Gram matrix costs more than it saves.
 _MOST_GRAM_IMAGES = 2048
 _AXIS_SAMPLE_IMAGES = 2048
+# Reading an image's features from outside the packed copy takes this many times as long.
+_STRAY_COST = 4
 
 
 def namespace(array: Array) -> Any:
@@ -57,10 +59,21 @@ class Design:
     def __init__(self, features: Array) -> None:
         self.features = features
         self.images, self.units = features.shape
+        self._is_packed, self._packed = like(np.ones(self.images), features) > 0, features
 
     def combine(self, coefficients: Array) -> Array:
         """The vectors that are these sums of the images' features."""
-        return coefficients @ self.features
+        # Most images soon lie beyond every hinge and have no part in the sums. The others are
+        # kept packed together, and packed anew when a quarter of the reading would be saved.
+        used = (coefficients != 0).any(axis=0)
+        reading = self._is_packed.sum() + _STRAY_COST * (used & ~self._is_packed).sum()
+        if reading > 1.35 * used.sum():
+            self._is_packed, self._packed = used, self.features  # Frees the old copy first.
+            if not used.all():
+                self._packed = self.features[used]
+        strays = used & ~self._is_packed
+        packed_part = coefficients[:, self._is_packed] @ self._packed
+        return packed_part + coefficients[:, strays] @ self.features[strays]
 
     def outputs(self, vectors: Array) -> Array:
         """(vectors, images)"""

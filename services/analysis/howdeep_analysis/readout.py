@@ -118,7 +118,7 @@ def _credits(held_out: Doubles, is_target: Flags) -> Doubles:
     An image very near the boundary counts as partly right, so rounding can't tip the choice of C.
     """
     blur = 0.1 * np.sqrt((held_out[is_target].var() + held_out[~is_target].var()) / 2) or 1e-30
-    right = (1 + np.tanh(np.where(is_target, held_out, -held_out) / blur)) / 2
+    right: Doubles = (1 + np.tanh(np.where(is_target, held_out, -held_out) / blur)) / 2
     return right * _class_weights(is_target, np.ones_like(is_target))
 
 
