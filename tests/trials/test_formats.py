@@ -125,6 +125,13 @@ def test_a_mangled_file_is_read_or_refused_but_never_crashes(read, start, length
         assert table["correct"].isna().equals(table["timeout"])
 
 
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=20)
+@given(st.text("aÉÖ€åкошка猫", min_size=1), st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]))
+def test_names_survive_in_any_script(read, name, encoding):
+    file = f"participant,image,correct\n{name},{name}.jpg,1\n".encode(encoding)
+    assert read(file).table["participant"][0] == name
+
+
 def test_limits(read, monkeypatch):
     book, file = openpyxl.Workbook(), io.BytesIO()
     book.active["A1"] = book.active["XFD1048576"] = "far"
@@ -174,7 +181,7 @@ def test_psychopy_takes_the_component_that_was_judged(read):
 
 
 def test_psiturk_leaves_out_debug_and_unfinished_sessions(read, tmp_path):
-    data = json.dumps({"data": [{"trialdata": {"image": "a.jpg", "hit": True, "rt": 400}}]})
+    data = json.dumps({"data": [{"trialdata": {"image": "a.jpg", "acc": True, "rt": 400}}]})
     sessions = [("W1", 5, "live", data), ("W2", 3, "debug", data), ("W3", 6, "live", data)]
     with closing(sqlite3.connect(tmp_path / "db")) as database, database:
         database.execute('CREATE TABLE "my ""study" (workerid, status, mode, datastring)')
@@ -212,10 +219,10 @@ def test_real_jspsych_exports(read, shared_data, name, trials, timeouts):
 
 def test_real_psiturk_database(read, shared_data):
     file = (shared_data / "exports/psiturk/participants.db").read_bytes()
-    with pytest.raises(InputError, match="'hit'"):
+    with pytest.raises(InputError, match="--responses"):
         read(file)
     images = [f"{'chair' if n < 5 else 'table'}/gif_{n}.gif" for n in range(10)]
     options = {"responses": "chair=chair,desk=table", "keep": "response=chair,desk"}
-    table = read(file, images, correct_column="none", target="chair", **options).table
+    table = read(file, images, target="chair", **options).table
     assert set(table["participant"]) <= {"W001", "W002", "W003", "W004"}
     assert table.iloc[0][["image", "correct", "rt_ms"]].tolist() == ["chair/gif_2.gif", 1, 2868]

@@ -15,6 +15,7 @@ from howdeep_analysis.behavior_results import (
     Participant,
     Performance,
 )
+from howdeep_analysis.ordering import natural_order
 from howdeep_analysis.trial_cells import Numbers
 from howdeep_analysis.trials import Trials
 from howdeep_proto.errors import InputError
@@ -46,7 +47,7 @@ def summarise_behavior(trials: Trials) -> Behavior:
     ]
     notes = _notes(overall, table)
     by_condition, anova = {}, None
-    names = sorted(set(table["condition"].unique()) - {""}, key=_natural_order)
+    names = sorted(set(table["condition"].unique()) - {""}, key=natural_order)
     if len(names) > MAX_CONDITIONS:
         notes.append(
             f"The {len(names):,} conditions are not compared: the limit is {MAX_CONDITIONS}."
@@ -199,17 +200,12 @@ def _notes(overall: Performance, table: pd.DataFrame) -> list[str]:
         "A rate of 0 or 1 was moved half a trial inwards to give a finite d'.": rates & {0, 1},
         "No intervals: they take at least two participants.": overall.participants < 2,
         "No RT deviation: fewer than two correct responses have an RT.": overall.rt_sd_ms is None,
-        "No MinRT: nobody has a 20 ms bin that is above chance.": overall.min_rt_ms is None,
+        "No MinRT: nobody has a 20 ms bin of RTs above chance.": overall.min_rt_ms is None,
         "MinRT takes chance to be one half, but the classes are unbalanced.": (
             overall.min_rt_ms and overall.d_prime and abs(table["target"].mean() - 0.5) > 0.1
         ),
     }
     return [note for note, applies in conditions.items() if applies]
-
-
-def _natural_order(name: str) -> tuple[int, str]:
-    """Puts a deadline of 500 before one of 1000."""
-    return len(name) - len(name.lstrip("0123456789")), name
 
 
 def _finite(value: float) -> float | None:

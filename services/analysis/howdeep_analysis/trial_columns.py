@@ -26,7 +26,7 @@ _TIERS = {
         "stimulus stim stimuli stimulusid stimid",
         "filename file item",
     ],
-    "correct": ["correct", "iscorrect corr acc accuracy correctness responsecorrect", "hit"],
+    "correct": ["correct", "iscorrect corr acc accuracy correctness responsecorrect"],
     "response": ["response", "resp keypress key keys choice buttonpressed"],
     "answer": ["correctresponse correctanswer correctkey correctans corrans correctresp keyanswer"],
     "rt": [

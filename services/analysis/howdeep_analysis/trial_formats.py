@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import math
 import re
 import sqlite3
 import zipfile
@@ -32,7 +33,8 @@ from howdeep_proto.limits import MEGABYTE
 from howdeep_proto.trial_options import TrialOptions
 
 _HEADER_WITHIN = 100
-_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+# In order of preference: the library's own ranking takes some short UTF-8 files for Windows-1252.
+_ENCODINGS = ["utf_8", "utf_32", "utf_16", "cp1252"]
 _CELL_ADDRESS = re.compile(rb"""\br=["']([A-Z]+)(\d+)""")
 
 # One cell may hold a whole session, as psiTurk's do.
@@ -46,10 +48,10 @@ def read_sheets(path: Path, file: str, options: TrialOptions) -> list[Sheet]:
             return list(_database(path, file))
         if data.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0")):
             return list(_workbook(data, file, options))
-        match = charset_normalizer.from_bytes(data, threshold=1, cp_isolation=_ENCODINGS).best()
-        if match is None:
+        readings = charset_normalizer.from_bytes(data, threshold=math.inf, cp_isolation=_ENCODINGS)
+        if not readings:
             raise InputError(f"{file!r} is no text in a known encoding. Save it as UTF-8.")
-        text = str(match).lstrip("\ufeff")
+        text = str(min(readings, key=lambda reading: _ENCODINGS.index(reading.encoding)))
         if re.match(r"\s*(\{|\[\s*[\[{\]])", text):
             return [Sheet.from_records(file, json_records(text, options))]
         return [_delimited(text, file, options)]
