@@ -46,6 +46,8 @@ def show_progress() -> Iterator[Progress]:
         if stage not in tasks:
             display.start()
             tasks[stage] = display.add_task(stage, total=total)
+        elif done < display.tasks[tasks[stage]].completed:
+            display.reset(tasks[stage])  # The stage runs again, as in a new epoch.
         display.update(tasks[stage], completed=done, total=total)
 
     log, notes = logging.getLogger("howdeep"), _Notes()

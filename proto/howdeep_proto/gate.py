@@ -1,12 +1,13 @@
 """Decides who gets in, before a byte of the body is read."""
 
+import asyncio
 import ipaddress
 import secrets
 from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from howdeep_proto import limits
 from howdeep_proto.errors import (
@@ -35,6 +36,23 @@ def is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
+def _giving_up_on_silence(receive: Receive) -> Receive:
+    """A laptop that was shut in mid-upload must not keep its place in the queue for ever."""
+    body_is_due = True
+
+    async def receive_in_time() -> Message:
+        nonlocal body_is_due
+        try:
+            async with asyncio.timeout(limits.MAX_UPLOAD_PAUSE_SECONDS if body_is_due else None):
+                message = await receive()
+        except TimeoutError:
+            return {"type": "http.disconnect"}
+        body_is_due = message.get("more_body", False)
+        return message
+
+    return receive_in_time
+
+
 class Gate:
     """ASGI middleware: Host, Origin, key, body size, and a bound on requests that carry work."""
 
@@ -58,7 +76,7 @@ class Gate:
         except HowdeepError as error:
             return await error_reply(error.status, str(error))(scope, receive, send)
         try:
-            await self._app(scope, receive, send)
+            await self._app(scope, _giving_up_on_silence(receive), send)
         finally:
             if size is not None:
                 self._open_bodies.remove(size)

@@ -1,4 +1,6 @@
 import dataclasses
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -7,11 +9,12 @@ import torch
 from PIL import Image
 
 import howdeep
-from howdeep_extractor import exporting, zoo
+from howdeep.sources import open_source
+from howdeep_extractor import exporting, networks, zoo
 from howdeep_extractor.catalogue import find_outline
 from howdeep_extractor.sampling import sample_units
 from howdeep_extractor.tracing import trace_layers
-from howdeep_proto.errors import InputError, NotFoundError, TooLargeError
+from howdeep_proto.errors import InputError, MissingDependencyError, NotFoundError, TooLargeError
 from howdeep_proto.messages import InputFormat
 from tests.extractor.pictures import relative_error, write_pictures
 
@@ -138,3 +141,30 @@ def test_a_giant_is_refused(home, monkeypatch):
     monkeypatch.setattr(zoo, "MAX_MODEL_PARAMETERS", 10**6)
     with pytest.raises(TooLargeError, match="parameters"):
         find_outline("resnet34", home)
+
+
+def test_a_damaged_graph_is_exported_again(folder, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOWDEEP_HOME", str(tmp_path))
+    monkeypatch.setenv("HOWDEEP_CACHE_GB", "0")
+    before = howdeep.extract(folder, "untrained:test_resnet")
+    [weights] = tmp_path.glob("graphs/*/graph.onnx.data")
+    weights.write_bytes(bytes(weights.stat().st_size))
+    after = howdeep.extract(folder, "untrained:test_resnet")
+    assert after.provenance.engine == "onnx"
+    assert np.array_equal(after["global_pool"], before["global_pool"])
+
+
+def test_a_download_holds_up_no_other_model(folder, monkeypatch):
+    waiting, served = threading.Event(), threading.Event()
+
+    def slow_download(location):
+        waiting.set()
+        raise MissingDependencyError(f"overtaken: {served.wait(30)}")
+
+    monkeypatch.setattr(networks, "fetch", slow_download)
+    with open_source() as source, ThreadPoolExecutor() as pool:
+        slow = pool.submit(source.provenance, "vgg19")
+        assert waiting.wait(30)
+        source.provenance("pixels")
+        served.set()
+        assert str(slow.exception()) == "overtaken: True"

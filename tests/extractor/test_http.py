@@ -1,3 +1,4 @@
+import asyncio
 import hashlib
 import io
 import re
@@ -17,6 +18,8 @@ from howdeep_extractor.features_route import _reply_format
 from howdeep_proto import features_pb2, limits, wire
 from howdeep_proto.connection import Connection
 from howdeep_proto.errors import InputError, UnauthorizedError, UnavailableError
+from howdeep_proto.gate import Gate
+from howdeep_proto.settings import Settings
 from tests.extractor.pictures import encoded, picture, write_pictures
 from tests.processes import free_port, service
 from tests.processes import howdeep as command
@@ -265,3 +268,16 @@ def test_off_loopback_needs_a_key_and_a_key_is_enforced(tmp_path, monkeypatch):
             howdeep.extract(tmp_path, "pixels", extractor=server.url)
         monkeypatch.setenv("HOWDEEP_API_KEY", "sésame")
         assert howdeep.extract(tmp_path, "pixels", extractor=server.url).images == ["a.png"]
+
+
+def test_an_upload_that_falls_silent_gives_up_its_place(monkeypatch):
+    monkeypatch.setattr(limits, "MAX_UPLOAD_PAUSE_SECONDS", 0.01)
+    heard = []
+
+    async def app(scope, receive, send):
+        heard.append(await receive())
+
+    headers = [(b"host", b"localhost"), (b"content-length", b"9")]
+    scope = {"type": "http", "method": "POST", "path": "/", "query_string": b"", "headers": headers}
+    asyncio.run(Gate(app, Settings())(scope, lambda: asyncio.sleep(30), None))
+    assert heard == [{"type": "http.disconnect"}]

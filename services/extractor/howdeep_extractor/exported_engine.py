@@ -12,10 +12,11 @@ import numpy as np
 import onnx
 from filelock import FileLock
 from onnx import TensorProto, helper, numpy_helper
+from xxhash import xxh3_64
 
 from howdeep_extractor.engine import GPU_BATCH_SIZES, Engine, padded_size, probe_images, worst_error
 from howdeep_extractor.networks import Network, zoo_versions
-from howdeep_extractor.onnx_sessions import Session, open_session
+from howdeep_extractor.onnx_sessions import RUNTIME, Session, open_session
 from howdeep_extractor.outline import Layer
 from howdeep_extractor.sampling import Tap
 from howdeep_proto import __version__
@@ -25,6 +26,8 @@ from howdeep_proto.pixels import Pixels
 log = logging.getLogger("howdeep")
 
 TOLERANCE = 1e-4
+
+_NO_UNITS = np.empty(0, np.int64)
 
 
 class ExportError(Exception):
@@ -40,26 +43,35 @@ class ExportedEngine(Engine):
         self._opening = threading.Lock()
         # A session holds its own copy of the weights.
         self._session = lru_cache(maxsize=2)(self._open)
-        key = hashlib.sha256(f"{network.identity} {zoo_versions()} {__version__}".encode())
+        key = hashlib.sha256(
+            f"{network.identity} {zoo_versions()} {RUNTIME} {__version__}".encode()
+        )
         self._path = network.home / "graphs" / key.hexdigest() / "graph.onnx"
-        verdict = self._path.with_name("verdict.txt")
         try:
             self._path.parent.mkdir(parents=True, exist_ok=True)
             with FileLock(self._path.with_name("lock")):
-                if not verdict.exists() or not verdict.read_text():
-                    verdict.write_text(self._export_and_check())
-                reason = verdict.read_text()
+                fault = self._stored_or_new_verdict()
         except OSError as error:
             raise ExportError(f"its ONNX graph can't be stored ({error.strerror})") from error
-        if reason != "agrees with torch":
-            raise ExportError(reason)
+        if fault:
+            raise ExportError(fault)
         if device != "cpu":
             self.device, self.lanes, self.batch_size = device, 2, GPU_BATCH_SIZES[-1]
             self._session.cache_clear()
             first = Tap.of(network.outline.defaults[0], 1, 0)
             self.run(probe_images(1, network.outline.input.size), [first])
 
+    def _stored_or_new_verdict(self) -> str:
+        """A verdict counts only for the very files that were checked."""
+        record = self._path.with_name("verdict.txt")
+        checksum, _, fault = record.read_bytes().partition(b"\n") if record.exists() else [b""] * 3
+        if checksum != _checksum(self._path):
+            fault = self._export_and_check().encode()
+            record.write_bytes(_checksum(self._path) + b"\n" + fault)
+        return fault.decode()
+
     def _export_and_check(self) -> str:
+        """What is wrong with the graph, or nothing."""
         from howdeep_extractor.exporting import export
         from howdeep_extractor.torch_engine import TorchEngine
 
@@ -79,9 +91,7 @@ class ExportedEngine(Engine):
             raise  # Not the network's fault, so not to be remembered.
         except Exception as failure:
             return f"its ONNX export failed ({type(failure).__name__})"
-        return (
-            "agrees with torch" if error <= TOLERANCE else f"its ONNX graph is off by {error:.1e}"
-        )
+        return "" if error <= TOLERANCE else f"its ONNX graph is off by {error:.1e}"
 
     def run(self, pixels: Pixels, taps: Sequence[Tap]) -> list[Floats]:
         layers, count = self._network.outline.defaults, len(pixels)
@@ -122,7 +132,13 @@ class ExportedEngine(Engine):
         return open_session(model.SerializeToString(), self.device, folder=self._path.parent)
 
 
-_NO_UNITS = np.empty(0, np.int64)
+def _checksum(graph: Path) -> bytes:
+    digest = xxh3_64()
+    for part in sorted(graph.parent.glob(f"{graph.name}*")):
+        with part.open("rb") as file:
+            while block := file.read(2**20):
+                digest.update(block)
+    return digest.hexdigest().encode()
 
 
 def _sampling_model(path: Path, layers: Sequence[Layer], with_means: bool) -> onnx.ModelProto:

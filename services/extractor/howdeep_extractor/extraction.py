@@ -15,7 +15,7 @@ from howdeep_extractor.cache import Cache, entry_key, recipe
 from howdeep_extractor.networks import Network
 from howdeep_extractor.runner import UNNAMED, Runner, Task
 from howdeep_extractor.sampling import Tap
-from howdeep_proto.errors import HowdeepError
+from howdeep_proto.errors import HowdeepError, UnavailableError
 from howdeep_proto.messages import Failure, FeatureBatch, Floats, Preprocessing, Provenance
 from howdeep_proto.pixels import DECODER_VERSION
 from howdeep_proto.uploads import Upload
@@ -71,7 +71,7 @@ class Extraction:
         rows = [row for image in zip(*self._arrays, strict=True) for row in image]
         with metrics.STAGE_SECONDS.labels("cache_read").time():
             hits = np.reshape(cache.read_into([*chain(*keys)], rows), (len(uploads), len(recipes)))
-        self._cached: list[bool] = hits.all(axis=1).tolist()
+        self._cached = [all(image) for image in hits.tolist()]
 
         # One plan for the request keeps its batches whole; only what is missing gets stored.
         todo = {
@@ -123,6 +123,10 @@ class Extraction:
                 if not self._skip_bad or repr(UNNAMED) not in str(error):
                     raise type(error)(reason)
                 failures.append(Failure(i, upload.name, upload.sha256, reason))
+            elif isinstance(error, MemoryError):
+                raise UnavailableError(
+                    f"{self._provenance.device} has no memory for even one image."
+                )
             else:
                 for column, row in zip(self._columns, work.result.result(), strict=True):
                     self._arrays[column][i] = row

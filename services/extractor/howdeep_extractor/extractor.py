@@ -80,7 +80,7 @@ class Extractor:
             engine = open_engine(network, self._settings, self.device, other_modules)
             return Runner(engine, network.outline.input, self._cache)
 
-        return self._pool.lease((network.identity, other_modules), load)
+        return self._pool.lease((network.identity, network.own_file, other_modules), load)
 
     @contextmanager
     def start(self, uploads: Sequence[Upload], plan: Plan, skip_bad: bool) -> Iterator[Extraction]:

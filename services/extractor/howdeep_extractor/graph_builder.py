@@ -1,16 +1,16 @@
 """Writes small ONNX graphs by hand."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper
 
 from howdeep_extractor.onnx_sessions import Session, open_session
+from howdeep_extractor.weights import Array
 
 OPSET = 20
 IR_VERSION = 10
-
-Array = np.ndarray[Any, Any]
 
 
 class Graph:
@@ -47,18 +47,21 @@ class Graph:
         self._weights[name] = array
         return name
 
-    def proto(self, input: str, input_type: int, rank: int, output: str) -> GraphProto:
+    def proto(
+        self, inputs: Mapping[str, int], output: str, kind: int = TensorProto.FLOAT
+    ) -> GraphProto:
+        """`inputs` gives the number of axes of each, and `kind` their type."""
         return helper.make_graph(
             self._nodes,
             f"{self._prefix}graph",
-            [helper.make_tensor_value_info(input, input_type, [None] * rank)],
+            [helper.make_tensor_value_info(name, kind, [None] * n) for name, n in inputs.items()],
             [helper.make_tensor_value_info(output, TensorProto.FLOAT, None)],
             [] if self._prefix else self._constants,
         )
 
-    def session(self, input: str, rank: int, output: str) -> Session:
+    def session(self, inputs: Mapping[str, int], output: str) -> Session:
         model = helper.make_model(
-            self.proto(input, TensorProto.FLOAT, rank, output),
+            self.proto(inputs, output),
             opset_imports=[helper.make_opsetid("", OPSET)],
             ir_version=IR_VERSION,
         )

@@ -1,15 +1,15 @@
 """A network: an architecture together with one set of weights."""
 
 import hashlib
-from dataclasses import dataclass
-from functools import cache, cached_property
+from dataclasses import dataclass, field
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 
 from howdeep_extractor import chains
 from howdeep_extractor.outline import Outline
 from howdeep_extractor.weights import WeightFile, fetch, file_sha256
-from howdeep_proto.errors import MissingDependencyError
+from howdeep_proto.errors import ConflictError, MissingDependencyError
 from howdeep_proto.messages import Floats
 
 PIXELS = "pixels"
@@ -33,6 +33,8 @@ class Network:
     """The outputs of an own model's classifier."""
     seed: int | None = None
     """Set for an untrained network."""
+    # Not a cached_property: in Python 3.11 its one lock would hold up all models during a download.
+    _hashes: list[str] = field(default_factory=list, init=False, compare=False)
 
     @property
     def source(self) -> str:
@@ -53,12 +55,21 @@ class Network:
             )
         return fetch(self.outline.weights_at)
 
-    @cached_property
+    def open_weights(self) -> WeightFile:
+        """Engines load late, and by then an own model may have been replaced."""
+        weights = WeightFile(self.weights_file)
+        if self.weights_sha256 != file_sha256(self.weights_file, self.home):
+            raise ConflictError(f"The weights of {self.name} changed meanwhile. Run it again.")
+        return weights
+
+    @property
     def weights_sha256(self) -> str:
         """The hash of the weight file or, where there is none, of the recipe."""
-        if self.seed is None and self.architecture != PIXELS:
-            return file_sha256(self.weights_file, self.home)
-        return hashlib.sha256(f"{self._code} seed {self.seed}".encode()).hexdigest()
+        if self.seed is not None or self.architecture == PIXELS:
+            return hashlib.sha256(f"{self._code} seed {self.seed}".encode()).hexdigest()
+        if not self._hashes:
+            self._hashes.append(file_sha256(self.weights_file, self.home))
+        return self._hashes[0]
 
     @property
     def _code(self) -> str:
@@ -67,7 +78,7 @@ class Network:
         is_chain = self.architecture in chains.CHAINS
         return f"{self.architecture} {'1' if is_chain else zoo_versions()}"
 
-    @cached_property
+    @property
     def identity(self) -> str:
         """Equal for two networks only if they compute the same."""
         parts = f"{self._code} {self.weights_sha256} {self.outline.input.model_dump_json()}"
@@ -82,7 +93,7 @@ class ChainWeights:
         self._seed = network.seed
         self.shapes = chains.parameter_shapes(chain)
         if network.seed is None:
-            self._file = WeightFile(network.weights_file)
+            self._file = network.open_weights()
             self._keys = chains.stored_keys(chain, self._file.shapes)
 
     def __getitem__(self, name: str) -> Floats:

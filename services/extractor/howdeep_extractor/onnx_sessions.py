@@ -14,6 +14,7 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Read once, on import.
 import onnxruntime as ort
 
 Session: TypeAlias = ort.InferenceSession
+RUNTIME = f"onnxruntime-{ort.__version__}"
 
 _ARENA = ort.OrtMemoryInfo(
     "Cpu", ort.OrtAllocatorType.ORT_ARENA_ALLOCATOR, 0, ort.OrtMemType.DEFAULT

@@ -30,10 +30,19 @@ class Stage:
     images_at_once: int
 
     def run(self, rows: Floats) -> Floats:
-        if self.images_at_once == _WHOLE_BATCH and rows.shape[1] == 1:
-            # A lone image would take a kernel that rounds differently.
-            return self.run(rows.repeat(2, axis=1))[:, :1]
         output: Floats = self.session.run(None, {"x": rows})[0]
+        return output
+
+
+@dataclass(frozen=True)
+class _DenseStage(Stage):
+    weight: Floats
+    """An input of the graph: as a constant, its 400 MB would be copied on loading."""
+
+    def run(self, rows: Floats) -> Floats:
+        if rows.shape[1] == 1:  # A lone image would take a kernel that rounds differently.
+            return self.run(rows.repeat(2, axis=1))[:, :1]
+        output: Floats = self.session.run(None, {"x": rows, "weight": self.weight})[0]
         return output
 
 
@@ -43,19 +52,18 @@ def build_stage(step: Step, shape: Shape, weights: ChainWeights, before: Stage |
     if isinstance(step, Pool):
         assert before is not None
         output, table = _pool(graph, step, before.table)
-        return Stage(step.name, graph.session("x", 3, output), table, before.images_at_once)
+        return Stage(step.name, graph.session({"x": 3}, output), table, before.images_at_once)
     weight, bias = weights[f"{step.name}.weight"], weights[f"{step.name}.bias"]
     if isinstance(step, Dense):
         assert before is not None
-        output, table = _dense(graph, weight, bias, before.table), np.zeros((1, 1), np.int64)
-        at_once = _WHOLE_BATCH
-    elif before and (step.kernel, step.stride, step.padding) == (3, 1, 1):
+        session = graph.session({"x": 3, "weight": 2}, _dense(graph, weight, bias, before.table))
+        return _DenseStage(step.name, session, _in_order(1), _WHOLE_BATCH, weight)
+    if before and (step.kernel, step.stride, step.padding) == (3, 1, 1):
         output, table, at_once = convolve(graph, weight, bias, before.table)
     else:
         side = step.output(shape)[1]
-        output, table = _direct(graph, step, weight, bias, before), _in_order(side)
-        at_once = 1
-    return Stage(step.name, graph.session("x", 3 if before else 4, output), table, at_once)
+        output, table, at_once = _direct(graph, step, weight, bias, before), _in_order(side), 1
+    return Stage(step.name, graph.session({"x": 3 if before else 4}, output), table, at_once)
 
 
 def _in_order(side: int) -> Indices:
@@ -82,5 +90,5 @@ def _dense(graph: Graph, weight: Floats, bias: Floats, table: Indices) -> str:
     columns = graph.op("Transpose", graph.op("Gather", "x", table.ravel()), perm=[2, 0, 1])
     columns = graph.op("Reshape", columns, [weight.shape[1], -1])
     # On the left, the weights stream from memory once and need no repacking.
-    units = graph.op("Relu", graph.op("Gemm", weight, columns, bias[:, None]))
+    units = graph.op("Relu", graph.op("Gemm", "weight", columns, bias[:, None]))
     return graph.op("Unsqueeze", graph.op("Transpose", units), [0])

@@ -4,7 +4,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import cached_property, lru_cache
+from functools import lru_cache
 
 import torch
 from torch import Tensor
@@ -38,7 +38,8 @@ class TorchEngine(Engine):
     def __init__(self, network: Network, device: str, precision: PrecisionName) -> None:
         self._network, self.device = network, device
         self._on_cuda = device.startswith("cuda")
-        self._lane = threading.local()
+        self._lane, self._loading = threading.local(), threading.Lock()
+        self._watched: Watched | None = None
         if self._on_cuda:
             # While one lane computes, one decodes and one copies.
             self.lanes, self.batch_size = 3, GPU_BATCH_SIZES[-1]
@@ -48,13 +49,16 @@ class TorchEngine(Engine):
         elif self._on_cuda:
             self.choose_precision()
 
-    @cached_property
-    def _watched(self) -> Watched:
-        watched = Watched(torch_module(self._network), self._network.outline.input)
-        for weight in watched.parameters():
-            if weight.ndim == 4:
-                weight.data = weight.data.contiguous(memory_format=torch.channels_last)
-        return watched.to(self.device)
+    def _load(self) -> Watched:
+        """On first use: a run that is served from the cache needs no weights."""
+        with self._loading:
+            if self._watched is None:
+                watched = Watched(torch_module(self._network), self._network.outline.input)
+                for weight in watched.parameters():
+                    if weight.ndim == 4:
+                        weight.data = weight.data.contiguous(memory_format=torch.channels_last)
+                self._watched = watched.to(self.device)
+            return self._watched
 
     def choose_precision(self) -> None:
         """float16 if, on this network, it stays near float32 at every default layer."""
@@ -107,7 +111,7 @@ class TorchEngine(Engine):
             if not waiting:
                 raise _DeepestRead
 
-        watched = self._watched
+        watched = self._load()
         halved = torch.autocast(pixels.device.type, torch.float16, self.precision == "float16")
         with torch.inference_mode(), halved, suppress(_DeepestRead):
             watched(pixels, visit)

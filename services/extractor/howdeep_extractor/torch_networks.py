@@ -7,7 +7,6 @@ from torch import Tensor, nn
 
 from howdeep_extractor.chains import CHAINS, Conv, Dense, with_inputs
 from howdeep_extractor.networks import ChainWeights, Network
-from howdeep_extractor.weights import WeightFile
 
 
 class _ConvRelu(nn.Conv2d):
@@ -29,7 +28,7 @@ def torch_module(network: Network) -> nn.Module:
     if network.seed is not None:
         return zoo.untrained(network.architecture, network.seed)
     if network.own_file:
-        return zoo.with_weights(network.architecture, network.classes, WeightFile(network.own_file))
+        return zoo.with_weights(network.architecture, network.classes, network.open_weights())
     return zoo.pretrained(network.architecture, network.weights_file)
 
 

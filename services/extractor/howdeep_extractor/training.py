@@ -67,7 +67,7 @@ def train(
     examples, back = Examples(load, model, device), model.back.to(device)
     trained = {name: weight for name, weight in back.named_parameters() if weight.requires_grad}
     body = [weight for weight in trained.values() if not any(weight is it for it in model.head)]
-    head = {"params": model.head, "lr": _HEAD_RATE_FACTOR * options.learning_rate}
+    head: dict[str, Any] = {"params": model.head, "lr": _HEAD_RATE_FACTOR * options.learning_rate}
     optimiser = torch.optim.AdamW([{"params": body}, head], options.learning_rate, fused=True)
     labels = torch.tensor(is_target, device=device).long()
 

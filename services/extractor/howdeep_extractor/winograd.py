@@ -58,7 +58,7 @@ def convolve(
         outputs = _with_few_channels(strip, cells, filters, np.tile(bias, per_strip))
     else:
         outputs = _with_many_channels(strip, cells, filters, bias)
-    body = strip.proto("tiles", TensorProto.INT64, 2, strip.op("Relu", outputs))
+    body = strip.proto({"tiles": 2}, strip.op("Relu", outputs), TensorProto.INT64)
     by_strip = tiles.reshape(36, strips, per_strip).transpose(1, 0, 2)
     rows = graph.op("Scan", by_strip, body=body, num_scan_inputs=1)
     rows = graph.op("Reshape", rows, [strips * 17 * per_strip, -1, channels])
