@@ -65,6 +65,11 @@ def test_bad_input_raises_the_error_of_a_local_run(server, lab, tmp_path):
     assert not any(tmp_path.iterdir())
 
 
+def test_an_address_that_is_no_analysis_service_is_named_as_such(server, lab):
+    with pytest.raises(HowdeepError, match="is no analysis service"):
+        analyze(lab.images, lab.trials, server=f"{server.url}/elsewhere", **BRIEF)
+
+
 def test_other_weights_under_an_old_name_are_other_work(server, lab, tmp_path):
     with torch.device("meta"):
         blanks = torchvision.models.alexnet().state_dict()
