@@ -9,7 +9,9 @@ import sys
 import tempfile
 from pathlib import Path
 
+from howdeep_analysis.app import create_app as analysis_app
 from howdeep_extractor.app import create_app as extractor_app
+from howdeep_extractor.extractor import Extractor
 from howdeep_proto.settings import Settings
 
 HERE = Path(__file__).parent
@@ -22,7 +24,11 @@ def generated() -> dict[Path, str]:
         subprocess.run(protoc, cwd=HERE, check=True)
         files = {HERE / "howdeep_proto" / p.name: p.read_text() for p in Path(scratch).iterdir()}
         settings = Settings(home=Path(scratch))
-        for name, app in {"extractor": extractor_app(settings)}.items():
+        apps = {
+            "extractor": extractor_app(settings),
+            "analysis": analysis_app(settings, Extractor(settings)),
+        }
+        for name, app in apps.items():
             files[HERE / "openapi" / f"{name}.json"] = json.dumps(app.openapi(), indent=1) + "\n"
     return files
 

@@ -11,7 +11,7 @@ PROTO = Path(__file__).parents[1] / "proto"
 def test_the_generated_files_are_up_to_date():
     generated = runpy.run_path(str(PROTO / "generate.py"))["generated"]()
     stale = [path.name for path, text in generated.items() if path.read_text() != text]
-    assert len(generated) >= 3 and not stale, "run `make contracts`"
+    assert len(generated) == 4 and not stale, "run `make contracts`"
 
 
 def test_schemathesis_finds_no_server_error_in_the_extractor(tmp_path):
