@@ -10,8 +10,15 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import httpx
+import pytest
 
-from howdeep import analyze
+from howdeep import HowdeepError, analyze
+from howdeep_analysis import job_runner
+from howdeep_analysis.job_store import JobStore
+from howdeep_proto.connection import Connection
+from howdeep_proto.progress import silent
+from howdeep_proto.remote import RemoteExtractor
+from howdeep_proto.settings import Settings
 from tests.analysis.studies import QUICK, contents
 from tests.processes import HOWDEEP, Server, free_port, missing, program, service
 from tests.service.driving import (
@@ -89,6 +96,15 @@ def test_a_job_waits_for_an_extractor_that_is_not_back_yet(lab, tmp_path):
         until(lambda: "Waiting for the extractor" in str(get(worker.url, f"/jobs/{job}")))
         extractor.start()
         assert ended(worker.url, job)["state"] == "finished"
+
+
+def test_a_job_does_not_wait_for_the_extractor_without_end(server, lab, monkeypatch):
+    job = ended(server.url, submit(server.url, submission(server.url, lab)))["id"]
+    gone = RemoteExtractor(Connection(f"127.0.0.1:{free_port()}", patience_s=0))
+    monkeypatch.setattr(job_runner, "EXTRACTOR_PATIENCE_S", 0.5)
+    runner = job_runner.JobRunner(JobStore(server.home / "jobs"), gone, Settings())
+    with pytest.raises(HowdeepError, match="Gave up waiting for the extractor"):
+        runner.run(job, silent)
 
 
 def test_a_job_that_keeps_losing_its_worker_fails(lab, tmp_path):

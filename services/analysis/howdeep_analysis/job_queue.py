@@ -156,13 +156,16 @@ class JobQueue:
     def _run(self, job: str, key: str) -> dict[str, Any]:
         """The outcome. A failure is one too, so that nothing tries it again."""
         outcome: dict[str, Any] = {}
+        ending = "failed"
         with JobWatch(job) as watch, self._one_at_a_time:
             log.info("Job %s starts.", job)
             logging.getLogger("howdeep").addHandler(watch)
             try:
                 # If the weights changed on the way, the result answers no later submission.
                 outcome["key"] = key if self._runner.run(job, watch.advance) == key else None
+                ending = "finished"
             except Stopped:
+                ending = "stopped"
                 outcome["failure"] = {"message": "It was stopped.", "status": 409}
             except HowdeepError as error:
                 outcome["failure"] = {"message": str(error), "status": error.status}
@@ -172,7 +175,7 @@ class JobQueue:
             finally:
                 logging.getLogger("howdeep").removeHandler(watch)
         log.info("Job %s ends. %s", job, outcome.get("failure", {}).get("message", "Finished."))
-        ENDED.labels("failed" if "failure" in outcome else "finished").inc()
+        ENDED.labels(ending).inc()
         return outcome | {"progress": watch.progress().model_dump()}
 
     def _keep_watch(self) -> None:
