@@ -17,7 +17,7 @@ def race(rivals: Mapping[str, Callable[[], object]], rounds: int = 3) -> dict[st
 
 
 def report(title: str, seconds: Mapping[str, float], images: int | None = None) -> None:
-    """Prints a Markdown table. The last column compares each rival with the first, which is ours."""
+    """Prints a Markdown table, whose last column compares each rival with the first: ours."""
     ours = next(iter(seconds.values()))
     print(f"\n### {title}\n\n| | seconds | images/s | time over ours |\n|---|---|---|---|")
     for name, time_s in seconds.items():

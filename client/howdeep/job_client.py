@@ -12,8 +12,6 @@ from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile, ZipFile
 
-import httpx
-
 from howdeep.sources import connect
 from howdeep_proto import limits
 from howdeep_proto.analysis_folder import new_analysis_folder, read_results
@@ -43,42 +41,31 @@ class JobClient:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
 
-    def _request(self, method: str, path: str, **arguments: Any) -> httpx.Response:
-        try:
-            return self._connection.request(method, path, **arguments)
-        except NotFoundError as error:
-            if str(error) != "Not Found":  # The framework's words for an unknown route.
-                raise
-            raise InputError(
-                f"{self._connection.url} is no analysis service, which usually has port 8001. "
-                "Check the port; an extractor is named with --extractor."
-            ) from None
-
     def jobs(self) -> list[Job]:
-        return JobList(**self._request("GET", "/jobs").json()).jobs
+        return JobList(**self._connection.json("GET", "/jobs")).jobs
 
     def job(self, job: str) -> Job:
-        return Job(**self._request("GET", _path(job)).json())
+        return Job(**self._connection.json("GET", _path(job)))
 
     def cancel(self, job: str) -> Job:
-        return Job(**self._request("POST", f"{_path(job)}/cancel").json())
+        return Job(**self._connection.json("POST", f"{_path(job)}/cancel"))
 
     def delete(self, job: str) -> None:
-        self._request("DELETE", _path(job))
+        self._connection.request("DELETE", _path(job))
 
     def submit(self, submission: Submission, files: Mapping[str, Path], progress: Progress) -> Job:
         """Submits first, so that a misspelt model is refused before a long upload."""
         for _ in range(3):  # Deleting another job may take shared files away in between.
             try:
-                return Job.model_validate_json(self._post("/jobs", submission))
+                return Job.model_validate(self._post("/jobs", submission))
             except ConflictError:
                 reply = self._post("/uploads/lacking", Digests(digests=list(files)))
-                self._upload(Digests.model_validate_json(reply).digests, files, progress)
-        return Job.model_validate_json(self._post("/jobs", submission))
+                self._upload(Digests.model_validate(reply).digests, files, progress)
+        return Job.model_validate(self._post("/jobs", submission))
 
-    def _post(self, path: str, message: Message) -> bytes:
+    def _post(self, path: str, message: Message) -> Any:
         body, headers = message.model_dump_json(), {"Content-Type": "application/json"}
-        return self._request("POST", path, content=body, headers=headers).content
+        return self._connection.json("POST", path, content=body, headers=headers)
 
     def _upload(self, digests: list[str], files: Mapping[str, Path], progress: Progress) -> None:
         batch, size = [], 0
@@ -87,7 +74,7 @@ class JobClient:
             batch.append(("files", (digest, data)))
             size += len(data)
             if size >= _BATCH_BYTES or len(batch) == _BATCH_FILES or done == len(digests):
-                self._request("POST", "/uploads", files=batch)
+                self._connection.request("POST", "/uploads", files=batch)
                 progress("Uploading", done, len(digests))
                 batch, size = [], 0
 
@@ -114,7 +101,7 @@ class JobClient:
             time.sleep(min(1, 0.05 + (time.monotonic() - started) / 50))
 
     def fetch(self, job: str, draft: Path) -> None:
-        data = self._request("GET", f"{_path(job)}/archive").content
+        data = self._connection.request("GET", f"{_path(job)}/archive").content
         try:
             # It drops `..`, roots and drives from names and makes no links, so nothing gets out.
             ZipFile(io.BytesIO(data)).extractall(draft)

@@ -6,7 +6,7 @@ from typing import Any
 
 import httpx
 
-from howdeep_proto.errors import InputError, UnavailableError, error_for
+from howdeep_proto.errors import InputError, NotFoundError, UnavailableError, error_for
 
 log = logging.getLogger("howdeep")
 
@@ -33,7 +33,7 @@ class Connection:
 
     def request(self, method: str, path: str, **arguments: Any) -> httpx.Response:
         """A successful reply. Takes the arguments of `httpx.Client.request`."""
-        waited_s, pause_s = 0.0, 0.1
+        lost_at, pause_s = None, 0.1
         while True:
             try:
                 reply = self._client.request(method, path, **arguments)
@@ -50,16 +50,32 @@ class Connection:
                     # A busy server is alive, so waiting for it spends no patience.
                     advice = reply.headers.get("Retry-After", "")
                     time.sleep(int(advice) if advice.isdecimal() else 1)
+                    lost_at = None
                     continue
+            is_news, lost_at = lost_at is None, lost_at or time.monotonic()
+            waited_s = time.monotonic() - lost_at
             # An address that never answered is more likely mistyped than restarting.
             if waited_s >= (self._patience_s if self._has_answered else min(self._patience_s, 3)):
                 raise UnavailableError(
                     f"Can't reach {self.url} ({trouble}). Check the address and that it runs."
                 )
-            if waited_s == 0 and self._has_answered:
+            if is_news and self._has_answered:
                 log.warning("Lost %s (%s); trying again.", self.url, trouble)
             time.sleep(pause_s)
-            waited_s, pause_s = waited_s + pause_s, min(2 * pause_s, 2)
+            pause_s = min(2 * pause_s, 2)
+
+    def json(self, method: str, path: str, **arguments: Any) -> Any:
+        """For routes that every service of this kind has, so that a wrong address is recognised."""
+        try:
+            return self.request(method, path, **arguments).json()
+        except (NotFoundError, ValueError) as error:
+            # "Not Found" are the framework's words for an unknown route.
+            if isinstance(error, NotFoundError) and not str(error).endswith("Not Found"):
+                raise
+            raise InputError(
+                f"{self.url} is not the right service. Check the port: --extractor usually has "
+                "8000, and --server 8001."
+            ) from None
 
     def close(self) -> None:
         self._client.close()

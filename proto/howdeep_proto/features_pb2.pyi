@@ -19,7 +19,7 @@ class FeaturesReply(_message.Message):
     def __init__(self, provenance: _Optional[_Union[Provenance, _Mapping]] = ..., images: _Optional[_Iterable[_Union[Image, _Mapping]]] = ..., layers: _Optional[_Iterable[_Union[Layer, _Mapping]]] = ..., failures: _Optional[_Iterable[_Union[Failure, _Mapping]]] = ...) -> None: ...
 
 class Provenance(_message.Message):
-    __slots__ = ("model", "weights_sha256", "engine", "device", "precision", "decoder", "note")
+    __slots__ = ("model", "weights_sha256", "engine", "device", "precision", "decoder", "note", "identity")
     MODEL_FIELD_NUMBER: _ClassVar[int]
     WEIGHTS_SHA256_FIELD_NUMBER: _ClassVar[int]
     ENGINE_FIELD_NUMBER: _ClassVar[int]
@@ -27,6 +27,7 @@ class Provenance(_message.Message):
     PRECISION_FIELD_NUMBER: _ClassVar[int]
     DECODER_FIELD_NUMBER: _ClassVar[int]
     NOTE_FIELD_NUMBER: _ClassVar[int]
+    IDENTITY_FIELD_NUMBER: _ClassVar[int]
     model: str
     weights_sha256: str
     engine: str
@@ -34,7 +35,8 @@ class Provenance(_message.Message):
     precision: str
     decoder: str
     note: str
-    def __init__(self, model: _Optional[str] = ..., weights_sha256: _Optional[str] = ..., engine: _Optional[str] = ..., device: _Optional[str] = ..., precision: _Optional[str] = ..., decoder: _Optional[str] = ..., note: _Optional[str] = ...) -> None: ...
+    identity: str
+    def __init__(self, model: _Optional[str] = ..., weights_sha256: _Optional[str] = ..., engine: _Optional[str] = ..., device: _Optional[str] = ..., precision: _Optional[str] = ..., decoder: _Optional[str] = ..., note: _Optional[str] = ..., identity: _Optional[str] = ...) -> None: ...
 
 class Image(_message.Message):
     __slots__ = ("name", "sha256", "cached")

@@ -28,7 +28,7 @@ class Message(BaseModel):
             raise InputError(validation_message(error.errors())) from None
 
 
-def _split_names(value: Any) -> Any:
+def split_names(value: Any) -> Any:
     texts = [value] if isinstance(value, str) else value
     if not isinstance(texts, list | tuple) or not all(isinstance(text, str) for text in texts):
         return value
@@ -41,7 +41,7 @@ def _hex_colour(colour: str) -> str:
     return f"#{red:02x}{green:02x}{blue:02x}"
 
 
-Names = Annotated[tuple[str, ...], BeforeValidator(_split_names)]
+Names = Annotated[tuple[str, ...], BeforeValidator(split_names)]
 """`"a,b"`, `["a", "b"]` and `["a,b"]` are the same; repeats are dropped."""
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Units = Annotated[int, Field(ge=1, le=MAX_SAMPLED_UNITS)] | Literal["all", "mean"]
@@ -100,6 +100,8 @@ class Provenance(Message):
     precision: str
     decoder: str
     """Version of the path from bytes to pixels."""
+    identity: str = ""
+    """A hash of the weights, the architecture's code, its input and the sampler's version."""
     note: str | None = None
     """Why the engine or precision is not the one expected."""
 

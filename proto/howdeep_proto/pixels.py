@@ -6,7 +6,7 @@ import warnings
 import numpy as np
 import PIL
 from numpy.typing import NDArray
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 
 from howdeep_proto.errors import InputError, TooLargeError
 from howdeep_proto.limits import MAX_IMAGE_PIXELS
@@ -19,6 +19,7 @@ Pixels = NDArray[np.uint8]
 
 # Without this list Pillow hands EPS files to Ghostscript.
 _FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP", "GIF", "PPM")
+_WHITE_IS_ZERO = 0
 
 # Our own limit is lower and is an error.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
@@ -97,13 +98,15 @@ def _rescale_transparent_colour(image: Image.Image, data: bytes) -> None:
 def _to_8_bits(image: Image.Image, name: str) -> Image.Image:
     """Pillow's own conversion clips 16-bit grey to white and turns 0-to-1 floats black."""
     values = np.asarray(image)
+    tags = getattr(image, "tag_v2", {})  # A TIFF's.
     low, high = float(values.min()), float(values.max())
     if image.mode == "F":
         # Just over 1 could be either convention, so it is left to fail below.
         white = 1 if high < 2 else 255
+    elif image.mode == "I" and tags:
+        white = 255 if high <= 255 else 65535  # 32-bit and signed integers have no agreed white.
     else:
-        # Only TIFF stores 32-bit or signed integers, which have no agreed white.
-        white = 255 if image.mode == "I" and image.format == "TIFF" and high <= 255 else 65535
+        white = 2 ** tags.get(ExifTags.Base.BitsPerSample, (16,))[0] - 1
     slack = white / 510
     if not -slack <= low <= high <= white + slack:
         raise InputError(
@@ -111,6 +114,8 @@ def _to_8_bits(image: Image.Image, name: str) -> Image.Image:
             "unknown. Save it with 8 or 16 bits, or as floats from 0 to 1."
         )
     levels = np.rint(values.astype(np.float32) * (255 / white)).clip(0, 255)
+    if tags.get(ExifTags.Base.PhotometricInterpretation) == _WHITE_IS_ZERO:
+        levels = 255 - levels
     grey = Image.fromarray(levels.astype(np.uint8))
     if "transparency" in image.info:
         grey.putalpha(Image.fromarray(values != image.info["transparency"]).convert("L"))

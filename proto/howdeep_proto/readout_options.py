@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from howdeep_proto.messages import Message, Seed, _split_names
+from howdeep_proto.messages import Message, Seed, split_names
 
 Classifier = Literal["svm", "logistic"]
 CRule = Literal["one-se", "best"]
@@ -19,7 +19,7 @@ def _ascending(values: tuple[float, ...]) -> tuple[float, ...]:
 Grid = Annotated[
     tuple[Annotated[float, Field(ge=1e-12, le=1e6)], ...],
     Field(min_length=1, max_length=30),
-    BeforeValidator(_split_names),
+    BeforeValidator(split_names),
     AfterValidator(_ascending),
 ]
 

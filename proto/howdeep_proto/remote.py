@@ -33,11 +33,11 @@ class RemoteExtractor:
             raise NotFoundError(f"There is no model {model!r}. `howdeep models` lists them.")
         path = f"/models/{quote(model, safe='')}{part}"
         query = {"layers": ",".join(layers)} if layers else None
-        return self._connection.request("GET", path, params=query).json()
+        return self._connection.json("GET", path, params=query)
 
     def models(self, everything: bool = False) -> list[ModelSummary]:
-        reply = self._connection.request("GET", "/models", params={"all": everything})
-        return [ModelSummary(**model) for model in reply.json()["models"]]
+        reply = self._connection.json("GET", "/models", params={"all": everything})
+        return [ModelSummary(**model) for model in reply["models"]]
 
     def describe(self, model: str, layers: Sequence[str] = ()) -> ModelInfo:
         return ModelInfo(**self._about(model, layers=layers))

@@ -1,6 +1,7 @@
 import dataclasses
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -87,6 +88,15 @@ def test_a_token_axis_is_not_taken_for_the_batch():
             return self.images_first(tokens.transpose(0, 1))
 
     assert [layer.name for layer in trace_layers(TokensFirst(), InputFormat())] == ["images_first"]
+
+
+@pytest.mark.parametrize("model", ["test_resnet", "test_convnext", "pit_ti_224"])
+def test_each_untrained_block_is_a_layer_that_does_something(model, folder, monkeypatch):
+    monkeypatch.setenv("HOWDEEP_ENGINE", "torch")
+    layers = list(howdeep.extract(folder, f"untrained:{model}", units="all").layers.values())
+    assert len(layers) > 5
+    for before, after in pairwise(layers):
+        assert before.shape != after.shape or relative_error(after, before) > 1e-3
 
 
 def test_channels_last_maps_are_recognised(home):

@@ -1,8 +1,11 @@
 import threading
+import time
 import weakref
+from types import SimpleNamespace
 
 import pytest
 
+from howdeep_extractor import batcher
 from howdeep_extractor.batcher import Batcher, Work
 from howdeep_extractor.runner_pool import RunnerPool
 from howdeep_proto.errors import BusyError
@@ -66,15 +69,28 @@ def test_abandoned_work_is_dropped_unless_another_wants_it():
     assert [work.key for work in abandoned if work.taken] == [50]
 
 
-def test_running_out_of_memory_shrinks_the_batch():
+def test_running_out_of_memory_shrinks_the_batch_for_a_while(monkeypatch):
     lane = Lane(fits=3)
     assert lane.finish(lane.submit("a", range(16))) == [f"row {i}" for i in range(16)]
+    assert max(map(len, lane.batches)) == 2
+    later = time.monotonic() + batcher.SHRUNK_SECONDS
+    monkeypatch.setattr(batcher, "time", SimpleNamespace(monotonic=lambda: later))
+    lane.fits = 99
+    lane.finish(lane.submit("later", range(8)))
+    assert len(lane.batches[-1]) == 8
     lane.fits = 0
     assert isinstance(lane.finish(lane.submit("b", ["huge"]))[0], MemoryError)
 
 
+def test_a_lane_keeps_its_thread_between_requests():
+    lane = Batcher(lambda batch: [threading.current_thread()], lanes=1, size=8)
+    threads = {lane.submit(i, [Work(i, "plan", None)])[0].result.result(30) for i in range(50)}
+    assert len(threads) == 1
+
+
 class Model:
-    pass
+    def __init__(self):
+        self.hook = self  # A cycle, as in a real network.
 
 
 def test_the_pool_evicts_the_idle_and_never_holds_more_than_its_capacity():

@@ -42,13 +42,14 @@ def key(identity, engine, device, precision, decoder, layer, units, seed, **opti
     provenance = Provenance(
         model="any",
         weights_sha256="",
+        identity=identity,
         engine=engine,
         device=device,
         precision=precision,
         decoder=decoder,
     )
     tap = Tap.of(Layer(name=layer, shape=(8, 4, 4)), units, seed)
-    return recipe(identity, provenance, Preprocessing(**options), tap)
+    return recipe(provenance, Preprocessing(**options), tap)
 
 
 @given(ingredients, ingredients)
@@ -114,12 +115,18 @@ def test_a_damaged_or_misplaced_entry_is_a_miss(tmp_path, redis):
     assert lab.same_as(cold)
 
 
-def test_redis_frozen_then_killed(tmp_path, redis, caplog):
+def test_redis_frozen_then_killed(tmp_path, redis, monkeypatch):
     lab = Lab(tmp_path, redis_url=redis.url)
     cold = lab.run()
     redis.process.send_signal(signal.SIGSTOP)
+    calls, execute = [], Redis.execute_command
+    monkeypatch.setattr(
+        Redis,
+        "execute_command",
+        lambda *given, **named: calls.append(given[2]) or execute(*given, **named),
+    )
     assert not lab.same_as(cold) and not lab.same_as(cold)
-    assert caplog.text.count("The cache fails") == 1  # One timeout, and none after it.
+    assert sum(key != b"howdeep:probe" for key in calls) == 1  # One timeout, and none after it.
     redis.process.send_signal(signal.SIGCONT)
     assert lab.resumes(cold)
     redis.kill()

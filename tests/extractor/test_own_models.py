@@ -72,6 +72,18 @@ def test_new_weights_under_an_old_name_are_not_served_stale(home, tmp_path):
     assert relative_error(*rows) > 0.1
 
 
+def test_the_same_weights_in_another_architecture_have_another_identity(home, tmp_path):
+    save_file(timm.create_model("efficientnet_lite0").state_dict(), tmp_path / "w.safetensors")
+    found = []
+    for like in ("efficientnet_lite0", "tf_efficientnet_lite0"):
+        add_model("mine", tmp_path / "w.safetensors", like, home)
+        with open_source() as source:
+            found.append(source.provenance("mine"))
+        own_models.remove("mine", home)
+    assert found[0].weights_sha256 == found[1].weights_sha256
+    assert found[0].identity != found[1].identity
+
+
 class Trap:
     def __init__(self, path):
         self.path = path

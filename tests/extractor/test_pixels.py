@@ -1,3 +1,5 @@
+import struct
+
 import numpy as np
 import png
 import pytest
@@ -46,6 +48,17 @@ def test_grey_of_any_depth_equals_its_8_bit_twin(image, format):
 )
 def test_colour_in_any_format_equals_its_twin(mode, format):
     assert np.array_equal(decode(encoded(COLOUR.convert(mode), format, lossless=True), "a"), COLOUR)
+
+
+@pytest.mark.parametrize(
+    ("bits", "zero_is", "samples"),
+    [(12, 1, b"\x00\x0f\xff"), (16, 0, b"\xff\xff\x00\x00"), (8, 0, b"\xff\x00")],
+)
+def test_a_tiff_says_which_values_are_black_and_white(bits, zero_is, samples):
+    tags = {256: 2, 257: 1, 258: bits, 262: zero_is, 273: 8, 278: 1, 279: len(samples)}
+    directory = b"".join(struct.pack("<HHII", tag, 3, 1, value) for tag, value in tags.items())
+    data = struct.pack("<2sHI4sH", b"II", 42, 12, samples, len(tags)) + directory + bytes(4)
+    assert np.asarray(decode(data, "a"))[0, :, 0].tolist() == [0, 255]
 
 
 def test_a_cmyk_jpeg_is_not_inverted():

@@ -12,6 +12,7 @@ from PIL import Image
 from benchmarks.simulated import SimulatedLayer, SimulatedSource, write_images
 from howdeep.sources import open_source
 from howdeep_analysis import leakage, solver, spool
+from howdeep_analysis.layer_scores import Sample, cross_fit
 from howdeep_analysis.scoring import LabelledImages, score_model
 from howdeep_proto.errors import ConflictError, InputError, TooLargeError
 from howdeep_proto.fingerprints import fingerprint
@@ -248,3 +249,28 @@ def test_scoring_imports_no_heavy_library():
     code = "import sys, howdeep_analysis.scoring; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "numpy" in modules and not {"torch", "sklearn", "scipy"} & set(modules)
+
+
+def test_with_a_training_set_fewer_stimuli_refit_nothing(score, source, stimuli, tmp_path):
+    training = write_images(tmp_path / "train", 40, seed=7)
+    whole = score(training=training)
+    source.features = None  # Any fetch would fail.
+    fewer = score(
+        stimuli=LabelledImages(stimuli.images[3:], stimuli.is_target[3:]), training=training
+    )
+    for part, full in zip(fewer.layers, whole.layers, strict=True):
+        assert np.array_equal(part.readout.scores, full.readout.scores[3:])
+
+
+def test_a_faint_layer_is_read_as_well_as_a_strong_one():
+    is_target = np.arange(120) % 2 == 0
+    features = SimulatedLayer(seed=0, units=300).features(is_target)
+    strong, faint = (
+        cross_fit(
+            Sample(features * scale, is_target, np.arange(120)),
+            ReadoutOptions(),
+            np.random.RandomState(0),
+        )
+        for scale in (1, 2**-20)
+    )
+    np.testing.assert_allclose(faint.scores, strong.scores, atol=1e-3)

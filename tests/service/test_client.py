@@ -66,7 +66,7 @@ def test_bad_input_raises_the_error_of_a_local_run(server, lab, tmp_path):
 
 
 def test_an_address_that_is_no_analysis_service_is_named_as_such(server, lab):
-    with pytest.raises(HowdeepError, match="is no analysis service"):
+    with pytest.raises(HowdeepError, match="is not the right service"):
         analyze(lab.images, lab.trials, server=f"{server.url}/elsewhere", **BRIEF)
 
 

@@ -30,7 +30,9 @@ def placed(features: Floats, device: str) -> Array:
     import torch
 
     if device == "auto":
-        return torch.from_numpy(features).cuda() if torch.cuda.is_available() else features
+        # An extractor or a colleague may be using the same GPU.
+        has_room = torch.cuda.is_available() and torch.cuda.mem_get_info()[0] > 3 * features.nbytes
+        return torch.from_numpy(features).cuda() if has_room else features
     if (torch.device(device).index or 0) >= torch.cuda.device_count():
         raise MissingDependencyError(
             f"There is no device {device!r} to fit the readout on. Set HOWDEEP_DEVICE=auto."

@@ -69,7 +69,9 @@ def train_and_score(
     mean = features.mean(axis=0, dtype=np.float64).astype(np.float32)
     features -= mean
     variance = np.einsum("ij,ij->j", features, features) / len(features)
-    deviation = np.sqrt(variance).clip(min=DEVIATION_FLOOR)
+    # In a layer that is faint throughout, a fixed floor would turn z-scoring off.
+    floor = min(DEVIATION_FLOOR, 0.1 * float(variance.mean()) ** 0.5) or DEVIATION_FLOOR
+    deviation = np.sqrt(variance).clip(min=floor)
     features /= deviation
     design = design_for(placed(features, device))
 

@@ -20,7 +20,7 @@ from howdeep_analysis.readout import is_unbalanced
 from howdeep_analysis.results import Gallery, ModelRecord, Results, human_accuracy, point_table
 from howdeep_analysis.rt_histograms import rt_histograms
 from howdeep_analysis.scoring import score_model
-from howdeep_analysis.wording import context, gaps
+from howdeep_analysis.wording import context, doubts_about_drops, gaps
 from howdeep_proto import __version__
 from howdeep_proto.analysis_folder import RESULTS, new_analysis_folder, read_analysis
 from howdeep_proto.analysis_options import AnalysisOptions
@@ -100,6 +100,7 @@ def _compute(
     fitted, left_out = training or stimuli, dict(scored[first].leakage.removed)
     table = point_table(points, agreement)
     readout_notes = [note for network in networks for note in scored[network].notes]
+    readout_notes += doubts_about_drops(table, agreement)
     results = Results(
         versions={"howdeep": __version__}
         | {name: version(name) for name in ("numpy", "scipy", "pandas", "torch")},

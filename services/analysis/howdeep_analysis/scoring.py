@@ -23,7 +23,7 @@ from howdeep_proto.source import FeatureSource
 
 __all__ = ["LabelledImages", "LayerScores", "ModelScores", "score_model"]
 
-READOUT_VERSION = 1
+READOUT_VERSION = 2
 """Part of every stored readout's key: raise it when a change alters any score."""
 
 
@@ -68,16 +68,21 @@ def score_model(
         spec.model, source.trained_on(spec.model), stimuli.images, near, memo, progress
     )
 
+    labelled = [
+        f"{it.sha256} {side}" for it, side in zip(split.images, split.is_target, strict=True)
+    ]
+    # With a training set the stimuli stay out of the key, so leaving some out refits nothing.
+    scored, fitted = labelled[: split.stimuli], slice(split.stimuli if training else 0, None)
     analysis = key_of(
         READOUT_VERSION,
         [provenance.model_dump(exclude={"note"}), info.input.model_dump()],
         [spec.model_dump(exclude={"layers"}), options.model_dump()],
-        [[image.sha256 for image in split.images], split.is_target.tolist()],
-        [split.groups.tolist(), split.stimuli],
+        [training is None, labelled[fitted]],
+        np.unique(split.groups[fitted], return_inverse=True)[1].tolist(),
     )
     names = [layer.name for layer in info.layers]
     names += [_resampled(layer, spec, seed) for layer in info.layers for seed in unit_seeds]
-    readouts = {name: _recall(memo, key_of(analysis, name)) for name in names}
+    readouts = {name: _recall(memo, key_of(analysis, name), scored) for name in names}
     found = {name: readout for name, readout in readouts.items() if readout}
     if missing := tuple(name for name in readouts if name not in found):
         spec_of_missing = spec.model_copy(update={"layers": missing})
@@ -87,7 +92,7 @@ def score_model(
             for name in missing:
                 heartbeat = _repeating(progress, stage, len(found), len(readouts))
                 readout = _fit(spool.read(name), split, options, settings.device, heartbeat)
-                _remember(memo, key_of(analysis, name), readout)
+                _remember(memo, key_of(analysis, name), readout, scored)
                 found[name] = readout
             progress(stage, len(found), len(readouts))
 
@@ -121,10 +126,7 @@ def _checked_features(
     progress(stage, 0, len(split.images))
     for batch in source.features(split.images, spec):
         expected = [image.sha256 for image in split.images[done : done + len(batch.digests)]]
-        if (
-            batch.digests != expected
-            or batch.provenance.weights_sha256 != provenance.weights_sha256
-        ):
+        if batch.digests != expected or batch.provenance != provenance:
             break
         for layer, features in batch.features.items():
             if (broken := np.flatnonzero(~np.isfinite(features).all(axis=1))).size:
@@ -167,15 +169,18 @@ def _repeating(progress: Progress, stage: str, done: int, total: int) -> Heartbe
     return heartbeat
 
 
-def _remember(memo: Memo, key: str, readout: Readout) -> None:
+def _remember(memo: Memo, key: str, readout: Readout, stimuli: list[str]) -> None:
     lists = {"scores": readout.scores.tolist(), "shuffled": readout.shuffled.tolist()}
-    memo.put(key, asdict(readout) | lists)
+    memo.put(key, [stimuli, asdict(readout) | lists])
 
 
-def _recall(memo: Memo, key: str) -> Readout | None:
-    if (stored := memo.get(key)) is None:
+def _recall(memo: Memo, key: str, stimuli: list[str]) -> Readout | None:
+    known, stored = memo.get(key) or ([], {})
+    row_of = {stimulus: row for row, stimulus in enumerate(known)}
+    if not row_of.keys() >= set(stimuli):
         return None
-    return Readout(**stored | {field: np.array(stored[field]) for field in ("scores", "shuffled")})
+    rows = range(len(known)) if known == stimuli else [row_of[it] for it in stimuli]
+    return Readout(**stored | {key: np.array(stored[key])[rows] for key in ("scores", "shuffled")})
 
 
 def _doubts(model: str, readouts: dict[str, Readout]) -> list[str]:

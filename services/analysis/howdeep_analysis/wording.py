@@ -35,6 +35,18 @@ def context(table: pd.DataFrame, agreement: Agreement, accuracy: Estimate) -> li
     return lines
 
 
+def doubts_about_drops(table: pd.DataFrame, agreement: Agreement) -> list[str]:
+    """Intervals take each readout as given, and another C alone can move rho."""
+    chosen = table[table["control"] == ""].set_index(["model", "layer"])["C"].to_dict()
+    return [
+        f"The drop in {it.model} may come from the readouts: C is {at_peak:g} at {it.peak} and "
+        f"{at_last:g} at {it.last}. Check it with --c-grid {at_peak:g} and --c-grid {at_last:g}."
+        for it in agreement.verdicts
+        if it.finding == "drop"
+        and (at_peak := chosen[it.model, it.peak]) != (at_last := chosen[it.model, it.last])
+    ]
+
+
 def gaps(agreement: Agreement, measures: Iterable[str]) -> list[str]:
     """Why cells of the tables are empty."""
     layers = [layer for layer in agreement.layers if not layer.control]

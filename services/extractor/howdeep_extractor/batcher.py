@@ -7,14 +7,18 @@ one and neither starves.
 
 import math
 import threading
+import time
 from bisect import insort
 from collections.abc import Callable, Hashable, Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any
 from weakref import WeakValueDictionary
 
 from howdeep_extractor import metrics
+
+SHRUNK_SECONDS = 60
+"""How long batches stay small after memory ran out: another program may give it back."""
 
 
 @dataclass(eq=False)
@@ -40,6 +44,9 @@ class Batcher:
     def __init__(self, compute: Callable[[list[Work]], list[Any]], lanes: int, size: int) -> None:
         """`compute` gives a result or an exception for each piece of work."""
         self._compute, self._lanes, self._size = compute, lanes, size
+        # Lasting threads: CUDA's streams and convolution plans belong to the thread that made them.
+        self._threads = ThreadPoolExecutor(lanes, "howdeep-lane")
+        self._too_many, self._shrunk_until = 0, 0.0
         self._lock = threading.Lock()
         self._queue: list[_Chunk] = []
         self._known: WeakValueDictionary[Hashable, Work] = WeakValueDictionary()
@@ -60,7 +67,7 @@ class Batcher:
             metrics.QUEUED.inc(len(waiting))
             for _ in range(min(parts, self._lanes - self._busy_lanes)):
                 self._busy_lanes += 1
-                threading.Thread(target=self._drive_lane, name="howdeep-lane").start()
+                self._threads.submit(self._drive_lane)
         return shared
 
     def withdraw(self, owner: object) -> None:
@@ -107,12 +114,12 @@ class Batcher:
             return batch
 
     def _compute_shrinking(self, batch: list[Work]) -> list[Any]:
-        if len(batch) <= self._size:
+        if len(batch) < self._too_many or time.monotonic() >= self._shrunk_until:
             try:
                 return self._compute(batch)
             except Exception as error:
                 if not isinstance(error, MemoryError) or len(batch) == 1:
                     return [error] * len(batch)
-                self._size = min(self._size, len(batch) // 2)
+                self._too_many, self._shrunk_until = len(batch), time.monotonic() + SHRUNK_SECONDS
         half = len(batch) // 2
         return self._compute_shrinking(batch[:half]) + self._compute_shrinking(batch[half:])

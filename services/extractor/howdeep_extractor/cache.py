@@ -10,7 +10,7 @@ from typing import Protocol
 from xxhash import xxh3_64_digest, xxh3_64_intdigest
 
 from howdeep_extractor import metrics
-from howdeep_extractor.sampling import SAMPLER_VERSION, Tap
+from howdeep_extractor.sampling import Tap
 from howdeep_proto.messages import Floats, Preprocessing, Provenance
 from howdeep_proto.settings import Settings
 
@@ -35,17 +35,17 @@ class Store(Protocol):
     def close(self) -> None: ...
 
 
-def recipe(identity: str, provenance: Provenance, preprocessing: Preprocessing, tap: Tap) -> bytes:
+def recipe(provenance: Provenance, preprocessing: Preprocessing, tap: Tap) -> bytes:
     """A hash of everything, other than the image, that changes a layer's numbers."""
     parts = (
-        identity,
+        provenance.identity,
         provenance.engine,
         provenance.device,
         provenance.precision,
         provenance.decoder,
         preprocessing.model_dump_json(),
         tap.layer.model_dump_json(),
-        (SAMPLER_VERSION, tap.units, tap.seed),
+        (tap.units, tap.seed),
     )
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:32].encode()
 

@@ -8,6 +8,7 @@ from joblib import cpu_count
 from PIL import Image
 
 from howdeep_extractor.sampling import Tap
+from howdeep_proto.errors import UnavailableError
 from howdeep_proto.messages import Floats
 from howdeep_proto.pixels import Pixels
 
@@ -16,6 +17,13 @@ CORES: int = cpu_count()
 
 GPU_BATCH_SIZES = (1, 8, 32, 128)
 """Batches are padded to these, as cuDNN plans anew for each size that it meets."""
+
+
+class DeviceFullError(UnavailableError, MemoryError):
+    def __init__(
+        self, message: str = "The device is out of memory. Free some and try again."
+    ) -> None:
+        super().__init__(message)
 
 
 class Engine(ABC):
@@ -31,7 +39,7 @@ class Engine(ABC):
     def run(self, pixels: Pixels, taps: Sequence[Tap]) -> list[Floats]:
         """(images, size, size, 3) -> (images, tap.width) per tap, in one pass that stops early.
 
-        Raises MemoryError if the batch does not fit on the device.
+        Raises DeviceFullError if the batch does not fit on the device.
         """
 
 

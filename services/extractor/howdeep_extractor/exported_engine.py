@@ -14,7 +14,14 @@ from filelock import FileLock
 from onnx import TensorProto, helper, numpy_helper
 from xxhash import xxh3_64
 
-from howdeep_extractor.engine import GPU_BATCH_SIZES, Engine, padded_size, probe_images, worst_error
+from howdeep_extractor.engine import (
+    GPU_BATCH_SIZES,
+    DeviceFullError,
+    Engine,
+    padded_size,
+    probe_images,
+    worst_error,
+)
 from howdeep_extractor.networks import Network, zoo_versions
 from howdeep_extractor.onnx_sessions import RUNTIME, Session, open_session
 from howdeep_extractor.outline import Layer
@@ -114,7 +121,7 @@ class ExportedEngine(Engine):
             values = session.run(None, {"pixels": pixels} | feeds)
         except Exception as error:
             if "allocate memory" in str(error) or "out of memory" in str(error):
-                raise MemoryError(str(error)) from None
+                raise DeviceFullError from None
             raise
         outputs = {
             output.name: rows for output, rows in zip(session.get_outputs(), values, strict=True)

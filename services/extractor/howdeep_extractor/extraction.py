@@ -15,7 +15,7 @@ from howdeep_extractor.cache import Cache, entry_key, recipe
 from howdeep_extractor.networks import Network
 from howdeep_extractor.runner import UNNAMED, Runner, Task
 from howdeep_extractor.sampling import Tap
-from howdeep_proto.errors import HowdeepError, UnavailableError
+from howdeep_proto.errors import HowdeepError
 from howdeep_proto.messages import Failure, FeatureBatch, Floats, Preprocessing, Provenance
 from howdeep_proto.pixels import DECODER_VERSION
 from howdeep_proto.uploads import Upload
@@ -46,6 +46,7 @@ def provenance_of(network: Network, runner: Runner) -> Provenance:
         device=engine.device.partition(":")[0],
         precision=engine.precision,
         decoder=DECODER_VERSION,
+        identity=network.identity,
         note=engine.note,
     )
 
@@ -64,8 +65,7 @@ class Extraction:
         if not skip_bad and (refusal := next((u.refusal for u in uploads if u.refusal), None)):
             raise refusal
 
-        identity = plan.network.identity
-        recipes = [recipe(identity, self._provenance, plan.preprocessing, t) for t in self._taps]
+        recipes = [recipe(self._provenance, plan.preprocessing, t) for t in self._taps]
         keys = [[entry_key(upload.sha256, each) for each in recipes] for upload in uploads]
         self._arrays = _allocate(len(uploads), self._taps)
         rows = [row for image in zip(*self._arrays, strict=True) for row in image]
@@ -123,10 +123,6 @@ class Extraction:
                 if not self._skip_bad or repr(UNNAMED) not in str(error):
                     raise type(error)(reason)
                 failures.append(Failure(i, upload.name, upload.sha256, reason))
-            elif isinstance(error, MemoryError):
-                raise UnavailableError(
-                    f"{self._provenance.device} has no memory for even one image."
-                )
             else:
                 for column, row in zip(self._columns, work.result.result(), strict=True):
                     self._arrays[column][i] = row

@@ -1,5 +1,6 @@
 """The extractor: a `FeatureSource` in this process, and what the HTTP app serves."""
 
+import logging
 import re
 from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
@@ -25,6 +26,9 @@ from howdeep_proto.messages import (
 from howdeep_proto.settings import Settings
 from howdeep_proto.uploads import Upload, images_per_request, stream_requests
 
+log = logging.getLogger("howdeep")
+
+_CACHE_OVERHEAD = 1.1
 _WITH_SEED = re.compile(r"(.+)@([0-9]{1,10})")
 
 
@@ -95,6 +99,13 @@ class Extractor:
         self, images: Sequence[ImageFile], spec: FeatureSpec, skip_bad: bool = False
     ) -> Iterator[FeatureBatch]:
         plan = self.plan(spec)
+        size_gb = len(images) * plan.bytes_per_image / 1e9
+        if not self._settings.redis_url and 0 < self._settings.cache_gb < size_gb * _CACHE_OVERHEAD:
+            log.warning(
+                "These features outgrow the cache, so a late interruption would start over. "
+                "HOWDEEP_CACHE_GB=%d would hold them.",
+                size_gb * _CACHE_OVERHEAD + 1,
+            )
         with self._lease(plan) as runner:
             most = max(32, runner.engine.lanes * runner.engine.batch_size)
 

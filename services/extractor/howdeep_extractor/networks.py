@@ -8,6 +8,7 @@ from pathlib import Path
 
 from howdeep_extractor import chains
 from howdeep_extractor.outline import Outline
+from howdeep_extractor.sampling import SAMPLER_VERSION
 from howdeep_extractor.weights import WeightFile, fetch, file_sha256
 from howdeep_proto.errors import ConflictError, MissingDependencyError
 from howdeep_proto.messages import Floats
@@ -80,9 +81,9 @@ class Network:
 
     @property
     def identity(self) -> str:
-        """Equal for two networks only if they compute the same."""
-        parts = f"{self._code} {self.weights_sha256} {self.outline.input.model_dump_json()}"
-        return hashlib.sha256(parts.encode()).hexdigest()
+        """Equal for two networks only if the same request gives the same features."""
+        parts = self._code, self.weights_sha256, self.outline.input.model_dump(), SAMPLER_VERSION
+        return hashlib.sha256(repr(parts).encode()).hexdigest()
 
 
 class ChainWeights:

@@ -33,7 +33,6 @@ class Task:
 class Runner:
     def __init__(self, engine: Engine, input: InputFormat, cache: Cache) -> None:
         self.engine = engine
-        # Not a bound method: without a cycle, dropping the runner frees the weights at once.
         self.batcher = Batcher(
             lambda batch: _compute(batch, engine, input, cache), engine.lanes, engine.batch_size
         )

@@ -1,5 +1,6 @@
 """Bounds the networks in memory. Loading one never holds up another."""
 
+import gc
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator
@@ -33,10 +34,14 @@ class RunnerPool:
             slot = self._slots.setdefault(key, _Slot())
             self._slots.move_to_end(key)
             slot.users += 1
+            is_full = len(self._slots) == self._capacity
             metrics.LOADED_MODELS.set(len(self._slots))
         try:
             with slot.loading:
-                slot.runner = slot.runner or load()
+                if slot.runner is None:
+                    if is_full:
+                        gc.collect()  # Hooks tie an evicted network into reference cycles.
+                    slot.runner = load()
             yield slot.runner
         finally:
             with self._changed:

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from howdeep_extractor.engine import (
     GPU_BATCH_SIZES,
+    DeviceFullError,
     Engine,
     padded_size,
     probe_images,
@@ -75,8 +76,8 @@ class TorchEngine(Engine):
         try:
             forward = self._run_on_cuda if self._on_cuda else self._run_plainly
             return [values.numpy() for values in forward(pixels, taps)]
-        except torch.OutOfMemoryError as error:
-            raise MemoryError(str(error)) from None
+        except torch.OutOfMemoryError:
+            raise DeviceFullError from None
 
     def _run_plainly(self, pixels: Pixels, taps: Sequence[Tap]) -> list[Tensor]:
         return [

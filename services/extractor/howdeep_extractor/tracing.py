@@ -77,10 +77,15 @@ def _block_names(
 
 def _is_container(module: nn.Module) -> bool:
     only_chains = type(module).forward is nn.Sequential.forward
-    return only_chains or any(
-        name in _STACK_NAMES and isinstance(child, nn.Sequential | nn.ModuleList)
-        for name, child in module.named_children()
-        if any(not _is_leaf(part) for part in child.children())
+    of_blocks = isinstance(module, nn.Sequential) and not any(map(_is_leaf, module.children()))
+    return (
+        only_chains
+        or of_blocks
+        or any(
+            name in _STACK_NAMES and isinstance(child, nn.Sequential | nn.ModuleList)
+            for name, child in module.named_children()
+            if any(not _is_leaf(part) for part in child.children())
+        )
     )
 
 

@@ -1,5 +1,6 @@
 """Every timm and torchvision classifier. A bare name is timm's if timm knows it."""
 
+import re
 import threading
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
@@ -130,10 +131,13 @@ def untrained(architecture: str, seed: int = 0, classes: int | None = None) -> n
     with _constructing(architecture, seed):
         build = timm.create_model if library == TIMM else torchvision.models.get_model
         network: nn.Module = build(name, **options)
-    # timm starts a residual branch at zero, which would make every block a copy of the last.
+    # Residual branches often start scaled to zero, which would make each block a copy of the last.
     for module in network.modules():
         if isinstance(module, nn.BatchNorm2d):
             module.reset_parameters()
+    for name, scale in network.named_parameters():
+        if re.search(r"\.(gamma|layer_scale)(_?\d)?$", name):
+            nn.init.ones_(scale)
     return network.eval()
 
 
