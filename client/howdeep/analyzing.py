@@ -36,8 +36,11 @@ def analyze(
     Without `out` no figure is drawn and no folder is kept.
     """
     chosen = AnalysisOptions.checked(model=model, layers=layers, **options)
+    if not isinstance(images, str | Path) or not isinstance(trials, str | Path | pd.DataFrame):
+        raise InputError("Give the images' folder, then the trials as a path or a data frame.")
     if out is not None:
-        _check_apart(Path(out), images, trials, train)
+        out = Path(out).expanduser()
+        _check_apart(out, images, trials, train)
     if server and extractor:
         raise InputError("A server uses its own extractor. Give --server or --extractor, not both.")
     if not server:
@@ -63,8 +66,10 @@ def analyze(
 
 def _check_apart(out: Path, *inputs: str | Path | pd.DataFrame | None) -> None:
     for path in inputs:
-        if isinstance(path, str | Path) and out.resolve().is_relative_to(Path(path).resolve()):
+        if isinstance(path, str | Path) and out.resolve().is_relative_to(
+            Path(path).expanduser().resolve()
+        ):
             raise InputError(
-                f"{str(out)!r} lies in {str(path)!r}, so the next run would take its figures and "
-                "tables for input. Name an output folder elsewhere."
+                f"{str(out)!r} is or lies in the input {str(path)!r}. "
+                "Name an output folder elsewhere."
             )

@@ -3,10 +3,10 @@
 import sys
 from typing import NoReturn
 
-from cyclopts import App, CycloptsError, Parameter
+from cyclopts import App, CycloptsError, MissingArgumentError, Parameter, UnusedCliTokensError
 
 from howdeep import __version__
-from howdeep_proto.errors import HowdeepError, validation_message
+from howdeep_proto.errors import HowdeepError, listing, validation_message
 
 # Name -> (object under howdeep.commands, summary). Only the command that runs is imported.
 COMMANDS = {
@@ -40,6 +40,8 @@ for position, (name, (target, summary)) in enumerate(COMMANDS.items()):
 def main() -> None:
     try:
         app(exit_on_error=False, print_error=False)
+    except KeyboardInterrupt:
+        sys.exit(130)
     except Exception as error:
         _explain(error)
 
@@ -50,10 +52,26 @@ def _explain(error: Exception) -> NoReturn:
 
     invalid = error.__cause__ if isinstance(error, CycloptsError) else error
     if isinstance(invalid, ValidationError):
-        message = validation_message(invalid.errors())
+        spell = _as_variable if invalid.title == "Settings" else _as_flag
+        message = validation_message(invalid.errors(), spell)
+    elif isinstance(error, UnusedCliTokensError):
+        message = (
+            f"Did not expect {listing(error.unused_tokens or [])}. Flags follow the command and "
+            "lists take commas, as in --layers a,b; --help shows the usage."
+        )
+    elif isinstance(error, MissingArgumentError) and error.argument:
+        message = f"{error.argument.name} is needed, with a value; --help shows the usage."
     elif isinstance(error, HowdeepError | CycloptsError | OSError):
         message = str(error)
     else:
         raise error
     print("howdeep:", " ".join(message.splitlines()), file=sys.stderr)
     sys.exit(2 if isinstance(error, CycloptsError) else 1)
+
+
+def _as_flag(field: str) -> str:
+    return f"--{field.replace('_', '-')}"
+
+
+def _as_variable(field: str) -> str:
+    return f"HOWDEEP_{field.upper()}"

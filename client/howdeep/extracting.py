@@ -1,7 +1,7 @@
 """`howdeep.extract`."""
 
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -21,8 +21,8 @@ log = logging.getLogger("howdeep")
 AnyPath = str | PathLike[str]
 
 
-@dataclass(frozen=True, repr=False)
-class Features:
+@dataclass(frozen=True, repr=False, eq=False)
+class Features(Mapping[str, Floats]):
     """`features["conv5_2"][i]` belongs to `features.images[i]`."""
 
     images: list[str]
@@ -34,6 +34,12 @@ class Features:
 
     def __getitem__(self, layer: str) -> Floats:
         return self.layers[layer]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.layers)
+
+    def __len__(self) -> int:
+        return len(self.layers)
 
     def __repr__(self) -> str:
         return f"<{self.provenance.model} features of {len(self.images)} images: {[*self.layers]}>"
@@ -58,7 +64,7 @@ def extract(
     if isinstance(images, str | PathLike):
         files = scan_folder(Path(images)).images
     else:
-        files = [ImageFile(str(path), Path(path)) for path in images]
+        files = [ImageFile(str(path), Path(path).expanduser()) for path in images]
     names: list[str] = []
     skipped: list[Failure] = []
     arrays: dict[str, Floats] = {}
@@ -95,8 +101,7 @@ def watched_batches(
     if not good:
         raise InputError("No image could be read. Name a folder or files that hold images.")
     log.info(
-        "%d images: %d computed, %d cached, %d skipped.",
-        good + failed,
+        "Images: %d computed, %d cached, %d skipped.",
         good - cached,
         cached,
         failed,

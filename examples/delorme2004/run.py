@@ -62,10 +62,14 @@ def prepare(download: Path, out: Path) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
+    parser = argparse.ArgumentParser(
+        description=__doc__, epilog="Further flags go to `howdeep analyze`.", allow_abbrev=False
+    )
     parser.add_argument("download", type=Path, help="the data set's root folder")
     parser.add_argument("out", type=Path, help="where the inputs and analysis/ go")
     arguments, flags = parser.parse_known_args()
+    if not (arguments.download / "stimuli").is_dir():
+        parser.error(f"{arguments.download} has no stimuli/ folder. Download it too.")
     out = arguments.out
     prepare(arguments.download, out)
     analyze = ["analyze", out / "images", out / "trials.csv", "--out", out / "analysis", *flags]

@@ -1,8 +1,11 @@
 """Errors meant for users: one line that names the thing and the way out."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from difflib import get_close_matches
 from typing import Any
+
+_PLACES = ("body", "query")
+_PLAINER = {"extra_forbidden": "no such option; check its spelling"}
 
 
 class HowdeepError(Exception):
@@ -70,11 +73,13 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     return f" Did you mean {close[0]!r}?" if close else ""
 
 
-def validation_message(problems: Iterable[Mapping[str, Any]]) -> str:
-    """Pydantic's `errors()` as one line."""
+def validation_message(
+    problems: Iterable[Mapping[str, Any]], spell: Callable[[str], str] = str
+) -> str:
+    """Pydantic's `errors()` as one line. `spell` turns a field's name into what the user typed."""
     lines = []
     for problem in problems:
-        field = ".".join(str(part) for part in problem["loc"] if part not in ("body", "query"))
-        reason = problem["msg"].removeprefix("Value error, ")
-        lines.append(f"{field}: {reason}" if field else reason)
+        names = [part for part in problem["loc"] if isinstance(part, str) and part not in _PLACES]
+        reason = _PLAINER.get(problem["type"], problem["msg"].removeprefix("Value error, "))
+        lines.append(f"{spell('.'.join(names))}: {reason}" if names else reason)
     return "; ".join(lines[:5])

@@ -6,6 +6,9 @@ from pydantic import BeforeValidator, Field, HttpUrl, field_validator, model_val
 
 from howdeep_proto.messages import Message, Names, Seed
 
+STUDY_APPLICATION_ID = int.from_bytes(b"hwdp")
+"""Marks the SQLite file of `howdeep experiment`."""
+
 
 def _split_commas(value: Any) -> Any:
     """Unlike `Names`, this keeps repeats."""

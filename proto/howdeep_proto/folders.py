@@ -71,6 +71,8 @@ def check_file_size(name: str, size: int) -> None:
 
 def scan_folder(root: Path) -> ImageFolder:
     """Every image under `root`, which may also be one file. Logs what it passes over."""
+    if root.suffix.lower() in TRIAL_ENDINGS and root.is_file():
+        raise InputError(f"{str(root)!r} is a table. Name the images first, then the trials.")
     files, others = _find(root, IMAGE_ENDINGS)
     if not files:
         raise InputError(
@@ -88,6 +90,7 @@ def trial_files(root: Path) -> TrialFiles:
 
 def _find(root: Path, endings: frozenset[str]) -> tuple[dict[str, Path], list[str]]:
     """The files with these endings by name, and the names of the rest; both sorted."""
+    root = root.expanduser()
     if root.is_file():
         return {_as_text(root.name): root}, []
     if not root.is_dir():

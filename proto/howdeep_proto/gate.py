@@ -104,9 +104,9 @@ class Gate:
         if scheme.lower() != "bearer" or not secrets.compare_digest(
             key.encode("latin-1"), expected
         ):
+            fault = "The key is wrong" if key else "This service needs its key"
             raise UnauthorizedError(
-                "This service needs its key: set HOWDEEP_API_KEY, or send the header "
-                "'Authorization: Bearer KEY'."
+                f"{fault}: set HOWDEEP_API_KEY, or send the header 'Authorization: Bearer KEY'."
             )
 
     def _admit(self, headers: Headers) -> int:

@@ -1,12 +1,21 @@
 """What one can ask an extractor for, and what it answers."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import ImageColor
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    WrapValidator,
+)
 
 from howdeep_proto.errors import InputError, validation_message
 from howdeep_proto.limits import MAX_LAYERS_PER_REQUEST, MAX_SAMPLED_UNITS
@@ -36,6 +45,15 @@ def split_names(value: Any) -> Any:
     return tuple(dict.fromkeys(name for name in names if name))
 
 
+def _units(value: Any, validate: Callable[[Any], Any]) -> Any:
+    try:
+        return validate(value.lower() if isinstance(value, str) else value)
+    except ValidationError:
+        raise ValueError(
+            f"give 1 to {MAX_SAMPLED_UNITS:,}, 'all' or 'mean', not {value!r}"
+        ) from None
+
+
 def _hex_colour(colour: str) -> str:
     red, green, blue = (min(level, 255) for level in ImageColor.getrgb(colour)[:3])
     return f"#{red:02x}{green:02x}{blue:02x}"
@@ -44,7 +62,10 @@ def _hex_colour(colour: str) -> str:
 Names = Annotated[tuple[str, ...], BeforeValidator(split_names)]
 """`"a,b"`, `["a", "b"]` and `["a,b"]` are the same; repeats are dropped."""
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
-Units = Annotated[int, Field(ge=1, le=MAX_SAMPLED_UNITS)] | Literal["all", "mean"]
+Units = Annotated[
+    Annotated[int, Field(ge=1, le=MAX_SAMPLED_UNITS)] | Literal["all", "mean"],
+    WrapValidator(_units),
+]
 
 
 class Preprocessing(Message):

@@ -1,6 +1,7 @@
 """What every howdeep service has: the gate, error replies, health routes, metrics, start-up."""
 
 import logging
+import socket
 from collections.abc import Callable
 
 import uvicorn
@@ -52,6 +53,10 @@ def service_app(
     app.add_middleware(Monitor)
     reply_to_errors(app)
 
+    @app.get("/", include_in_schema=False)
+    async def index() -> dict[str, str]:
+        return {"service": title, "version": __version__, "routes": "/openapi.json"}
+
     @app.get("/health", summary="Whether the process is alive")
     async def health() -> Status:
         return Status(status="alive")
@@ -88,6 +93,16 @@ def require_key_off_loopback(host: str, settings: Settings) -> None:
             f"Refusing to serve on {reachable_at} without a key. Set HOWDEEP_API_KEY to a long "
             "random text, or serve on 127.0.0.1."
         )
+
+
+def require_free_port(host: str, port: int) -> None:
+    """Call before anything is stored or resumed: the port's owner may be using the same files."""
+    try:
+        socket.create_server((host, port), family=socket.getaddrinfo(host, port)[0][0]).close()
+    except OSError as error:
+        raise InputError(
+            f"Can't listen on port {port} of {host}: {error.strerror}. Choose another --port."
+        ) from error
 
 
 def run(app: FastAPI, host: str, port: int) -> None:

@@ -1,5 +1,6 @@
 """Settings of one machine, from `HOWDEEP_*` variables."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -13,12 +14,18 @@ EngineName = Literal["auto", "onnx", "torch"]
 PrecisionName = Literal["auto", "float32", "float16"]
 
 
+def _known_device(name: str) -> str:
+    if not re.fullmatch(r"auto|cpu|mps|cuda(:[0-9]+)?", name):
+        raise ValueError(f"give auto, cpu, cuda, cuda:N or mps, not {name!r}")
+    return name
+
+
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="HOWDEEP_", env_ignore_empty=True, frozen=True)
 
     home: Annotated[Path, AfterValidator(Path.expanduser)] = user_data_path("howdeep", False)
     """Holds the cache, exported graphs, fitted readouts, jobs and own models."""
-    device: str = Field(default="auto", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")
+    device: Annotated[str, AfterValidator(_known_device)] = "auto"
     engine: EngineName = "auto"
     precision: PrecisionName = "auto"
     max_models: int = Field(default=3, ge=1)

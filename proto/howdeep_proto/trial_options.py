@@ -8,6 +8,8 @@ from howdeep_proto.messages import Message, Names
 
 
 def _as_several(value: Any) -> Any:
+    if isinstance(value, dict):
+        return tuple(f"{name}={text}" for name, text in value.items())
     return (value,) if isinstance(value, str) else value
 
 
@@ -69,7 +71,7 @@ class TrialOptions(Message):
     repeats: Literal["keep", "first"] = "keep"
     """Count every showing of an image to one participant in one condition, or the first."""
 
-    responses: Annotated[Names, AfterValidator(_check_pairs)] = ()
+    responses: Annotated[Names, BeforeValidator(_as_several), AfterValidator(_check_pairs)] = ()
     """The class that each response stands for, as in `s=animal,l=non-animal`."""
     task: Literal["auto", "choice", "go-no-go"] = "auto"
     """No response is a timeout in a choice task and an answer in a go/no-go task."""
@@ -87,6 +89,10 @@ class TrialOptions(Message):
 
     @model_validator(mode="after")
     def _check_rt_range(self) -> Self:
+        if any(0 < (limit or 0) < 10 for limit in (self.min_rt, self.max_rt)):
+            raise ValueError(
+                "--min-rt and --max-rt are in ms, so a value under 10 looks like seconds"
+            )
         if self.max_rt is not None and self.max_rt <= (self.min_rt or 0):
             raise ValueError("--max-rt must be above --min-rt and above 0")
         return self

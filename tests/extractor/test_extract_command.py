@@ -59,9 +59,9 @@ def test_each_row_belongs_to_its_name_in_both_formats(folder, tmp_path):
     [
         (["--model", "pixels"], {}, "'zebra.jpg'"),
         (["--model", "vgg16", "--layers", "conv9"], {}, "howdeep layers vgg16"),
-        (["--model", "pixels", "--units", "0"], {}, "units"),
+        (["--model", "pixels", "--units", "0"], {}, "--units: give 1 to"),
         (["--model", "pixels"], {"HOWDEEP_DEVICE": "cuda:99"}, "'cuda:99' is absent"),
-        (["--model", "pixels"], {"HOWDEEP_DEVICE": "tpu"}, "device"),
+        (["--model", "pixels"], {"HOWDEEP_DEVICE": "tpu"}, "HOWDEEP_DEVICE: give auto"),
         (["--model", "vgg19"], {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": "none"}, "Can't download"),
     ],
 )

@@ -128,10 +128,10 @@ def test_preview_shows_what_the_pixel_control_reads(server):
     [
         (files(0), {"layers": "conv22"}, 422, "no layer 'conv22'.*Did you mean 'conv2'"),
         (files(0), {"model": "vgg61"}, 404, "no model 'vgg61'"),
-        (files(0), {"units": "0"}, 422, "units"),
-        (files(0), {"layer": "conv1"}, 422, "layer: Extra"),
+        (files(0), {"units": "0"}, 422, "^units: give 1 to"),
+        (files(0), {"layer": "conv1"}, 422, "layer: no such option"),
         (files(0), {"background": "blurple"}, 422, "blurple"),
-        ([("images", (None, "cat.jpg"))], {}, 422, "images"),
+        ([("images", (None, "cat.jpg"))], {}, 422, "images=@"),
         ([("seed", (None, "1"))], {}, 422, "images=@"),
         ([*files(0), ("images", ("notes.txt", b"hello"))], {}, 422, "'notes.txt'"),
         ([("images", ("vast.ppm", b"P6 20000 20000 255 "))], {}, 413, "'vast.ppm'.*megapixels"),

@@ -1,16 +1,17 @@
 """`howdeep experiment`, with `export` and `release`."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
-from cyclopts import App, Parameter, validators
+from cyclopts import App
 
-from howdeep.commands.flags import Flattened
+from howdeep.commands.flags import Flattened, Port
 from howdeep.sources import require_full_install
 from howdeep.terminal import stdout
 from howdeep_proto.errors import InputError
 from howdeep_proto.experiment_options import ExportOptions, PageOptions, TaskOptions
-from howdeep_proto.outputs import new_file
+from howdeep_proto.outputs import new_file, refuse_to_replace
 
 app = App(name="experiment", help="Run the experiment in browsers and export its trials.")
 
@@ -24,7 +25,7 @@ def serve(
     instructions: Path | None = None,
     data: Path | None = None,
     host: str = "127.0.0.1",
-    port: Annotated[int, Parameter(validator=validators.Number(gte=1, lte=65535))] = 8080,
+    port: Port = 8080,
     task: Annotated[TaskOptions | None, Flattened] = None,
     page: Annotated[PageOptions | None, Flattened] = None,
 ) -> None:
@@ -42,8 +43,6 @@ def serve(
         The file that holds the trials. By default experiment.sqlite in STIMULI.
     host
         The address to listen on.
-    port
-        The port to listen on.
     """
     require_full_install()
     from howdeep_experiment.app import serve_experiment
@@ -88,11 +87,13 @@ def export(
     if database.resolve() in paths:
         raise InputError(f"{str(database)!r} is the study itself. Name another file to write.")
     tables = export_study(database, options or ExportOptions())
-    wanted = {out: tables.trials, participants: tables.participants, left_out: tables.left_out}
+    named = {out: tables.trials, participants: tables.participants, left_out: tables.left_out}
+    wanted = {path: table for path, table in named.items() if path}
     for path, table in wanted.items():
-        if path:
-            with new_file(path) as draft:
-                write_csv(table, draft)
+        refuse_to_replace(path, partial(_has_header, list(table.columns)))
+    for path, table in wanted.items():
+        with new_file(path) as draft:
+            write_csv(table, draft)
 
     finished = tables.participants["finished_at"].notna().sum()
     stdout.print(f"Wrote {len(tables.trials):,} trials to {out}.")
@@ -101,6 +102,10 @@ def export(
         stdout.print(f"Left out ({reason}): {count:,}")
     if tables.on_time is not None:
         stdout.print(f"Exposure within one frame, by the browser's clock: {tables.on_time:.1%}")
+
+
+def _has_header(columns: list[str], lines: list[bytes]) -> bool:
+    return lines[0].replace(b'"', b"") == ",".join(columns).encode()
 
 
 @app.command

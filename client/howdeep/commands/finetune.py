@@ -32,6 +32,10 @@ def finetune(
         images = scan_folder(train).images
         history = finetuning.finetune(images, name, options, Settings(), progress)
     best = training.best_epoch(history)
+    if history[best - 1].validation_accuracy <= 0.6:
+        stdout.print(
+            "It learned little: chance is 0.5. Try more images or another --learning-rate."
+        )
     stdout.print(
         f"Saved epoch {best} of {len(history)}, with a balanced validation accuracy of "
         f"{history[best - 1].validation_accuracy:.3f}. Use it with --model {name}"

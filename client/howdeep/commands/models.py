@@ -13,6 +13,7 @@ from howdeep_proto.settings import Settings
 app = App(name="models", help="List the models, or add your own weights.")
 
 
+@app.command(name="list")
 @app.default
 def models(*, all: bool = False, extractor: ExtractorUrl = None) -> None:
     """List the models.

@@ -15,7 +15,7 @@ from howdeep_proto.errors import InputError, listing
 from howdeep_proto.folders import scan_folder
 from howdeep_proto.messages import FeatureSpec, Preprocessing
 from howdeep_proto.observer_options import Plan, Simulation
-from howdeep_proto.outputs import new_file
+from howdeep_proto.outputs import new_file, refuse_to_replace
 from howdeep_proto.progress import Progress
 from howdeep_proto.readout_options import ReadoutOptions
 from howdeep_proto.settings import Settings
@@ -64,8 +64,10 @@ def simulate(
         The trial table to write, as CSV.
     """
     require_full_install()
+    from howdeep_analysis.observers import SIMULATED
     from howdeep_analysis.planning import check_design, simulate_study
 
+    refuse_to_replace(out, lambda lines: all(SIMULATED.encode() in line for line in lines[1:]))
     simulation = simulation or Simulation()
     with new_file(out) as draft, show_progress() as progress:
         stimuli = _stimuli(images, target)
@@ -77,9 +79,9 @@ def simulate(
         trials["timeout"] = trials["correct"].isna()
         write_csv(trials.astype({"correct": "Int8", "rt_ms": "Int32", "timeout": "int8"}), draft)
     stdout.print(
-        f"{participants} simulated observers who rely on {model} {layer} did {len(trials):,} "
+        f"{participants} simulated observers who rely on {layer} of {model} did {len(trials):,} "
         f"trials and got {trials['correct'].mean():.1%} right. "
-        f"The layer itself gets {planted.readout.accuracy:.1%}."
+        f"The layer itself gets {planted.readout.accuracy:.1%}. Wrote {out}"
     )
 
 
@@ -128,7 +130,7 @@ def power(
             planted = _planted(source, _spec(model, pixels, layer), stimuli, progress)
         table = power_table(stimuli, layers, planted, sizes, studies, plan, progress)
     stdout.print(
-        f"{studies} studies of each size, with simulated observers who rely on {model} {layer}:\n"
+        f"{studies} studies of each size. The simulated observers rely on {layer} of {model}:\n"
     )
     print_table(
         (

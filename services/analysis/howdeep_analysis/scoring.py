@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import asdict, dataclass
+from typing import Any
 
 import numpy as np
 
@@ -175,7 +176,7 @@ def _remember(memo: Memo, key: str, readout: Readout, stimuli: list[str]) -> Non
 
 
 def _recall(memo: Memo, key: str, stimuli: list[str]) -> Readout | None:
-    known, stored = memo.get(key) or ([], {})
+    known, stored = memo.get(key) or ([], dict[str, Any]())
     row_of = {stimulus: row for row, stimulus in enumerate(known)}
     if not row_of.keys() >= set(stimuli):
         return None

@@ -44,7 +44,8 @@ def trial_sheets(source: TrialFiles, options: TrialOptions, audit: TrialAudit) -
         likeliest = max(sheets, key=lambda s: len(roles_in(s.header, options)), default=None)
         if likeliest and "correct" in roles_in(likeliest.header, options):
             # Somebody's trials, so they must not be passed over.
-            raise _no_trials(likeliest, options)
+            way_out = " If it holds no trials, move it out of the folder." * (len(files) > 1)
+            raise InputError(f"{_no_trials(likeliest, options)}{way_out}")
         unusable = unusable or likeliest
         passed_over.append(name)
     if not audit.files:

@@ -29,6 +29,7 @@ from howdeep_analysis.trial_sheet import (
     clean,
 )
 from howdeep_proto.errors import InputError, TooLargeError
+from howdeep_proto.experiment_options import STUDY_APPLICATION_ID
 from howdeep_proto.limits import MEGABYTE
 from howdeep_proto.trial_options import TrialOptions
 
@@ -177,6 +178,11 @@ def _column_number(letters: bytes) -> int:
 
 def _database(path: Path, file: str) -> Iterator[Sheet]:
     with closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True)) as database:
+        if database.execute("PRAGMA application_id").fetchone()[0] == STUDY_APPLICATION_ID:
+            raise InputError(
+                f"{file!r} is a study, with its practice and mistimed trials. Use the table that "
+                "`howdeep experiment export` writes."
+            )
         # Stored tables only: views and virtual tables would run the file's own SQL.
         tables = "SELECT name FROM sqlite_master WHERE type = 'table' AND rootpage > 0"
         stored = "SELECT name FROM pragma_table_xinfo(?) WHERE hidden = 0"

@@ -172,7 +172,9 @@ def _said_target(rows: pd.DataFrame, targets: Sequence[str], options: TrialOptio
     """1 or 0 for a response that stands for a class; else NaN."""
     if not targets:
         if options.responses:
-            raise InputError("--responses needs the images' classes and --target.")
+            raise InputError(
+                "--responses needs the images' classes (--images or a label column) and --target."
+            )
         return np.full(len(rows), np.nan)
     classes = {label.casefold(): float(label in targets) for label in set(rows["label"])}
     sides = {"target": 1.0, "distractor": 0.0} | classes

@@ -17,7 +17,7 @@ from howdeep_proto.errors import ConflictError, InputError, NotFoundError, Unava
 from howdeep_proto.experiment_options import PageOptions, TaskOptions
 from howdeep_proto.gate import is_loopback
 from howdeep_proto.limits import MEGABYTE
-from howdeep_proto.serving import reply_to_errors, run
+from howdeep_proto.serving import reply_to_errors, require_free_port, run
 
 log = logging.getLogger("howdeep")
 
@@ -108,6 +108,7 @@ def serve_experiment(
             "--data file."
         ) from error
     with held:
+        require_free_port(host, port)
         app = experiment_app(Study(data, stimuli, task, page, *texts))
         address = f"[{host}]" if ":" in host else host
         print(f"Trials go to {data}")

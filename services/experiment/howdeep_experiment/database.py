@@ -7,13 +7,13 @@ from pathlib import Path
 
 from howdeep_experiment.stimulus_folder import DATABASE
 from howdeep_proto.errors import InputError, NotFoundError, UnavailableError
+from howdeep_proto.experiment_options import STUDY_APPLICATION_ID
 
 FORMAT_VERSION = 1
-_APPLICATION_ID = int.from_bytes(b"hwdp")
 
 _SCHEMA = f"""
 BEGIN;
-PRAGMA application_id = {_APPLICATION_ID};
+PRAGMA application_id = {STUDY_APPLICATION_ID};
 PRAGMA user_version = {FORMAT_VERSION};
 CREATE TABLE study (
     id TEXT NOT NULL,
@@ -100,7 +100,7 @@ def transaction(path: Path, create: bool = False) -> Iterator[sqlite3.Connection
 
 
 def _check_format(db: sqlite3.Connection, path: Path) -> None:
-    if db.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
+    if db.execute("PRAGMA application_id").fetchone()[0] != STUDY_APPLICATION_ID:
         raise InputError(f"{path.name!r} was not written by `howdeep experiment`. Name another.")
     if db.execute("PRAGMA user_version").fetchone()[0] > FORMAT_VERSION:
         raise InputError(f"{path.name!r} comes from a newer howdeep. Upgrade it.")

@@ -52,5 +52,5 @@ def _deal_files(names: Sequence[str], folder: str, seed: int) -> Iterator[str]:
     raise InputError(
         f"The usable photographs directly in {folder!r} ({len(names)}) are too few for sets that "
         "are even over the folders. Add some, move them into another folder, or lower --sets, "
-        "--set-size or --practice."
+        "--set-size or --practice; the practice images come on top of the sets."
     )

@@ -11,7 +11,7 @@ from typing import Annotated, Any
 from fastapi import Depends, FastAPI, Form, Request, Response, UploadFile
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import StreamingResponse
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from howdeep_extractor import metrics
 from howdeep_extractor.extraction import Extraction
@@ -37,6 +37,15 @@ class FeaturesForm(FeatureSpec):
     """In place of files: their SHA-256s, comma-separated. Misses come back as `not_cached`."""
     skip_bad: bool = False
     """Report a bad image in its own entry and serve the others."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _explain_usual_slips(cls, fields: Any) -> Any:
+        if "model" not in fields or any(isinstance(it, str) for it in fields.get("images", ())):
+            raise ValueError(
+                "Send a multipart form, as in `curl -F images=@cat.jpg -F model=vgg16`."
+            )
+        return fields
 
 
 def read_upload(file: UploadFile) -> bytes:

@@ -44,7 +44,7 @@ class Outline(Message):
         if calls := [known for known in self.positions if known.startswith(name + CALL_MARK)]:
             raise InputError(f"{name!r} runs more than once in {model}. Choose {listing(calls)}.")
         raise InputError(
-            f"{model} has no layer {name!r} with one output per image."
+            f"{model} has no layer {name!r} that can be read."
             f"{suggestion(name, self.positions)} `howdeep layers {model}` lists its layers."
         )
 
