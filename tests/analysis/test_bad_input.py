@@ -38,7 +38,7 @@ def refused(folder, trials, message, most_computed=0, **options):
         ({"drop": "image=car/*"}, "only targets"),
         ({"fold": 3}, "fold"),
         ({"train": "nowhere"}, "'nowhere'"),
-        ({"out": "images/results"}, "lies in 'images'"),
+        ({"out": "images/results"}, "lies in the input 'images'"),
     ],
 )
 def test_bad_options(tmp_path, trials, options, message):
