@@ -12,6 +12,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from howdeep_analysis import thin_products
+
 Array = Any
 
 # Past this many images, making the Gram matrix costs more than it saves.
@@ -72,12 +74,12 @@ class Design:
             if not used.all():
                 self._packed = self.features[used]
         strays = used & ~self._is_packed
-        packed_part = coefficients[:, self._is_packed] @ self._packed
+        packed_part = thin_products.combination(coefficients[:, self._is_packed], self._packed)
         return packed_part + coefficients[:, strays] @ self.features[strays]
 
     def outputs(self, vectors: Array) -> Array:
         """(vectors, images)"""
-        return vectors @ self.features.T
+        return thin_products.outputs(vectors, self.features)
 
     def covectors(self, vectors: Array, outputs: Array) -> Array:
         """What other vectors are multiplied by to give their inner products with these."""

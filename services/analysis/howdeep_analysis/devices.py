@@ -1,26 +1,11 @@
 """Where a readout is fitted. On the CPU, NumPy is as fast as torch and far quicker to import."""
 
-import os
-import threading
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
-
-from threadpoolctl import threadpool_limits
-
 from howdeep_analysis.design import Array
-from howdeep_analysis.solver import Heartbeat
 from howdeep_proto.errors import MissingDependencyError
 from howdeep_proto.messages import Floats
 
 # A smaller problem takes less time on the CPU than a GPU needs to start its many small steps.
 _LEAST_VALUES_FOR_A_GPU = 2**25
-# More threads would only wait for the interpreter's lock.
-_MOST_THREADS = 4
-# The limit on BLAS holds for the whole process, so two jobs must not set and undo it in turns.
-_blas_limit = threading.Lock()
-
-Result = TypeVar("Result")
 
 
 def placed(features: Floats, device: str) -> Array:
@@ -38,19 +23,3 @@ def placed(features: Floats, device: str) -> Array:
             f"There is no device {device!r} to fit the readout on. Set HOWDEEP_DEVICE=auto."
         )
     return torch.from_numpy(features).to(device)
-
-
-def side_by_side(
-    work: Callable[..., Result], arguments: Iterable[tuple[Any, ...]], heartbeat: Heartbeat
-) -> list[Result]:
-    """Small jobs, a core each: BLAS's own threads stall on small products when cores are busy."""
-    results = []
-    with _blas_limit, threadpool_limits(1, "blas"):
-        threads = ThreadPoolExecutor(min(_MOST_THREADS, os.cpu_count() or 1))
-        try:
-            for job in [threads.submit(work, *values) for values in arguments]:
-                heartbeat()
-                results.append(job.result())
-        finally:
-            threads.shutdown(cancel_futures=True)
-    return results

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from howdeep_analysis.cores import side_by_side
 from howdeep_analysis.design import design_for
-from howdeep_analysis.devices import placed, side_by_side
+from howdeep_analysis.devices import placed
 from howdeep_analysis.folds import Flags, Groups, draw_folds
 from howdeep_analysis.readout import Doubles, choose, distances, fit
 from howdeep_analysis.solver import Heartbeat, unwatched

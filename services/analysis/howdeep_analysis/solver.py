@@ -13,12 +13,15 @@ multipliers). The solution is the same and takes a third of the steps.
 """
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, fields
 
 import numpy as np
 from numpy.typing import NDArray
 
-from howdeep_analysis.design import Array, Design, like, namespace, on_host, row_dots
+from howdeep_analysis import thin_products
+from howdeep_analysis.cores import single_threaded_blas
+from howdeep_analysis.design import Array, Design, GramDesign, like, namespace, on_host, row_dots
 from howdeep_proto.errors import InputError
 from howdeep_proto.readout_options import Classifier
 
@@ -118,20 +121,22 @@ def solve(
     converged = np.zeros(len(costs), dtype=bool)
     # Where the best weights are all zero, no relative error can be reached.
     rounding = 1e-13 * search.costs.sum(axis=1, keepdims=True)
-    for step in range(1, MAX_STEPS + 1):
-        heartbeat()
-        error = _advance(design, search, loss)
-        at = search.at
-        square = row_dots(at.vectors, design.covectors(at.vectors, at.outputs))
-        done = (error <= tolerance**2 * square + rounding[search.problems])[:, 0]
-        if done.any() or step == MAX_STEPS:
-            rows = search.problems
-            found.vectors[rows], found.intercepts[rows] = at.vectors, at.intercepts
-            found.outputs[rows] = at.outputs
-            converged[rows[done].tolist()] = True
-            search = search.only(~done)
-        if done.all():
-            break
+    tiled = not isinstance(design, GramDesign) and thin_products.suits(design.features, len(costs))
+    with single_threaded_blas() if tiled else nullcontext():
+        for step in range(1, MAX_STEPS + 1):
+            heartbeat()
+            error = _advance(design, search, loss)
+            at = search.at
+            square = row_dots(at.vectors, design.covectors(at.vectors, at.outputs))
+            done = (error <= tolerance**2 * square + rounding[search.problems])[:, 0]
+            if done.any() or step == MAX_STEPS:
+                rows = search.problems
+                found.vectors[rows], found.intercepts[rows] = at.vectors, at.intercepts
+                found.outputs[rows] = at.outputs
+                converged[rows[done].tolist()] = True
+                search = search.only(~done)
+            if done.all():
+                break
     outputs, intercepts = on_host(found.outputs), on_host(found.intercepts)
     # At a tiny C the outputs are no larger than float32's error in the intercept: refine it.
     forces, curvatures = loss(signs * (outputs + intercepts), costs)
