@@ -17,6 +17,7 @@ from functools import partial
 from pathlib import Path
 
 import httpx
+import psutil
 
 import howdeep
 from benchmarks.peers import Hooks, PlainOnnx, library_model
@@ -49,7 +50,7 @@ def features(url: str, photos: Sequence[bytes], model: str = "vgg16", cached: bo
 def at_best_batch_size(
     name: str, extract: Callable[[list[bytes], int], object], count: int
 ) -> dict[str, Callable[[], object]]:
-    photos = new_photos(32)
+    photos = new_photos(max(BATCH_SIZES))
     extract(photos[:2], 2)
     seconds = race({size: partial(extract, photos, size) for size in BATCH_SIZES}, rounds=1)
     best = min(seconds, key=seconds.get)
@@ -104,44 +105,62 @@ def cold_vgg16(url: str, scratch: Path, count: int = 160) -> None:
         report(f"Cold VGG16, 15 layers, {count} images", race(rivals), count)
 
 
-def many_clients(url: str, scratch: Path, count: int = 160) -> None:
+def many_clients(url: str, scratch: Path, count: int = 96) -> None:
     def storm(url: str) -> None:
         with ThreadPoolExecutor(16) as pool:
             replies = list(pool.map(lambda photo: post(url, [photo]), new_photos(count)))
         assert all(len(reply) >= 15 * 4096 * 4 for reply in replies)
 
+    def signal_all(processes: list[psutil.Process], how: signal.Signals) -> None:
+        for process in processes:
+            process.send_signal(how)
+
+    def in_its_turn(url: str, processes: list[psutil.Process]) -> None:
+        """An idle LitServe polls, which would slow the others."""
+        signal_all(processes, signal.SIGCONT)
+        storm(url)
+        signal_all(processes, signal.SIGSTOP)
+
     rivals = {"howdeep": partial(storm, url)}
     with ExitStack() as stack:
-        for size in (4, 8, 16):
+        for size in (4, 16):
             port = free_port()
-            peer = Server(
-                [sys.executable, "-m", "benchmarks.litserve_peer", port, size], port
-            ).start()
-            stack.callback(peer.kill, signal.SIGTERM)
+            peer = Server([sys.executable, "-m", "benchmarks.litserve_peer", port, size], port)
+            parent = psutil.Process(stack.enter_context(peer).process.pid)
             post(peer.url, new_photos(1))
-            rivals[f"LitServe, batches of up to {size}"] = partial(storm, peer.url)
+            processes = [parent, *parent.children(recursive=True)]
+            stack.callback(signal_all, processes, signal.SIGKILL)
+            signal_all(processes, signal.SIGSTOP)
+            rivals[f"LitServe, batches of up to {size}"] = partial(in_its_turn, peer.url, processes)
         report("16 clients, one image a request", race(rivals), count)
 
 
-def cached(url: str, scratch: Path, count: int = 128) -> None:
+def cached(url: str, scratch: Path, count: int = 192) -> None:
     photos = new_photos(count)
+
+    def as_our_client_sends(address: str) -> None:
+        parts = [photos[start : start + 32] for start in range(0, count, 32)]
+        with ThreadPoolExecutor(3) as pool:
+            list(pool.map(partial(features, address, cached=True), parts))
+
     with redis_server() as redis, service("extractor", HOWDEEP_REDIS_URL=redis.url) as other:
         rivals = {"cold": lambda: features(url, new_photos(count))}
         for name, address in {"embedded": url, "Redis": other.url}.items():
             features(address, photos)
-            rivals[f"{name}, protobuf"] = partial(features, address, photos, cached=True)
+            rivals[f"{name}, 32 a request, 3 in flight"] = partial(as_our_client_sends, address)
+            rivals[f"{name}, one request"] = partial(features, address, photos, cached=True)
         for accept in (wire.NPZ, wire.JSON):
             rivals[f"embedded, {accept}, not parsed"] = partial(post, url, photos, accept=accept)
-        report(f"Cached POST /features, {count} images a request", race(rivals, rounds=5), count)
+        report(f"Cached POST /features, {count} images", race(rivals), count)
 
 
 def other_models(url: str, scratch: Path) -> None:
     # The speed of a dense network does not depend on its weights.
     counts = {
-        "untrained:vgg19": 64,
-        "untrained:alexnet": 512,
-        "resnet50": 192,
-        "vit_base_patch16_224": 48,
+        "untrained:vgg19": 48,
+        "untrained:alexnet": 384,
+        "resnet50": 128,
+        "vit_base_patch16_224": 32,
     }
     for model, count in counts.items():
         features(url, new_photos(16), model)
