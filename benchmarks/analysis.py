@@ -2,7 +2,7 @@
 
 python -m benchmarks.analysis IMAGES TRIALS.csv [ROUNDS], on what examples/delorme2004 prepares
 
-The peer gives each layer's accuracy, rho and one interval. howdeep also runs its default controls
+The peer gives each layer's accuracy, rho and one interval. howdeep also gives its other statistics
 and writes the report.
 """
 
@@ -62,8 +62,10 @@ if __name__ == "__main__" and sys.argv[1] == "peer":
     peer(Path(sys.argv[2]), Path(sys.argv[3]))
 elif __name__ == "__main__":
     inputs, rounds = sys.argv[1:3], int(sys.argv[3]) if len(sys.argv) > 3 else 3
+    ours = ["howdeep", "analyze", *inputs, "--out", "{home}/out"]
     rivals = {
-        "howdeep analyze": lambda: cold("howdeep", "analyze", *inputs, "--out", "{home}/out"),
+        "howdeep analyze, the same layers": lambda: cold(*ours, "--extra-seeds=0", "--no-pixels"),
+        "howdeep analyze, default controls": lambda: cold(*ours),
         "hooks, scikit-learn and SciPy": lambda: cold("benchmarks.analysis", "peer", *inputs),
     }
     report("The whole analysis, cold", race(rivals, rounds))
