@@ -12,7 +12,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.timing import race, report
+from benchmarks.harness.timing import race, report
 
 
 def peer(images: Path, trials: Path) -> None:
@@ -25,7 +25,7 @@ def peer(images: Path, trials: Path) -> None:
     from sklearn.svm import LinearSVC
     from sklearn.utils.parallel import Parallel, delayed
 
-    from benchmarks.peers import Hooks
+    from benchmarks.peers.hooks import Hooks
 
     paths = sorted(images.glob("*/*"))
     signs = np.array([1 if path.parent.name == "animal" else -1 for path in paths])

@@ -6,9 +6,9 @@ python -m benchmarks.bootstrap
 import numpy as np
 from scipy import stats
 
-from benchmarks.timing import race, report
-from howdeep_analysis.observers import deal_images
-from howdeep_analysis.resampling import Tallies, draw, in_batches, resample_rho, stagger
+from benchmarks.harness.timing import race, report
+from howdeep_analysis.agreement.resampling import Tallies, draw, in_batches, resample_rho, stagger
+from howdeep_analysis.simulation.observers import deal_images
 
 IMAGES, PARTICIPANTS, SETS, LAYERS, DRAWS = 1800, 204, 6, 15, 1000
 

@@ -11,10 +11,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from howdeep_analysis.agreement import measure_agreement
-from howdeep_analysis.agreement_results import Curve
-from howdeep_analysis.observers import deal_images, simulate_trials
-from howdeep_proto.observer_options import Observers
+from howdeep_analysis.agreement.results import Curve
+from howdeep_analysis.agreement.summary import measure_agreement
+from howdeep_analysis.simulation.observers import deal_images, simulate_trials
+from howdeep_proto.options.observers import Observers
 
 
 @dataclass(frozen=True)

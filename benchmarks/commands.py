@@ -8,8 +8,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks.photos import write_distinct_photos
-from tests.processes import howdeep, service
+from benchmarks.harness.photos import write_distinct_photos
+from benchmarks.harness.processes import howdeep, service
 
 SIZES = (300, 3_000)
 LINES = [

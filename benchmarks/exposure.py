@@ -10,10 +10,10 @@ from tempfile import TemporaryDirectory
 
 import pandas as pd
 
-from howdeep_experiment.export import export_study
-from howdeep_proto.experiment_options import ExportOptions
-from tests.experiment.participant import Participant, chromium, experiment_server
-from tests.experiment.photographs import build, picture, save
+from benchmarks.harness.participant import Participant, chromium, experiment_server
+from benchmarks.harness.photographs import build, picture, save
+from howdeep_experiment.session.export import export_study
+from howdeep_proto.options.experiment import ExportOptions
 
 BLOCKS, BLOCK_SIZE = 2, 50
 

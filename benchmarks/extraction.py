@@ -20,12 +20,12 @@ import httpx
 import psutil
 
 import howdeep
-from benchmarks.peers import Hooks, PlainOnnx, library_model
-from benchmarks.photos import new_photos, write_photos
-from benchmarks.timing import race, report
-from howdeep_proto import wire
-from tests.processes import Server, free_port, redis_server, service
-from tests.processes import howdeep as command
+from benchmarks.harness.photos import new_photos, write_photos
+from benchmarks.harness.processes import Server, free_port, redis_server, service
+from benchmarks.harness.processes import howdeep as command
+from benchmarks.harness.timing import race, report
+from benchmarks.peers.hooks import Hooks, PlainOnnx, library_model
+from howdeep_proto.contract import wire
 
 BATCH_SIZES = (1, 4, 8, 16, 32)
 
@@ -71,7 +71,7 @@ def thingsvision(scratch: Path) -> Iterator[Callable[[list[bytes], int], object]
     import torch
 
     torch.save(library_model("vgg16")[0].state_dict(), scratch / "vgg16.pt")
-    script = Path(__file__).with_name("thingsvision_peer.py")
+    script = Path(__file__).with_name("peers") / "thingsvision_peer.py"
     arguments = [os.environ["THINGSVISION_PYTHON"], script, scratch / "vgg16.pt"]
     with subprocess.Popen(
         arguments, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
@@ -125,7 +125,9 @@ def many_clients(url: str, scratch: Path, count: int = 96) -> None:
     with ExitStack() as stack:
         for size in (4, 16):
             port = free_port()
-            peer = Server([sys.executable, "-m", "benchmarks.litserve_peer", port, size], port)
+            peer = Server(
+                [sys.executable, "-m", "benchmarks.peers.litserve_peer", port, size], port
+            )
             parent = psutil.Process(stack.enter_context(peer).process.pid)
             post(peer.url, new_photos(1))
             processes = [parent, *parent.children(recursive=True)]

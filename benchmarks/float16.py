@@ -13,9 +13,9 @@ import tempfile
 import torch
 
 import howdeep
-from howdeep_extractor import torch_engine
-from howdeep_extractor.engine import worst_error
-from howdeep_extractor.torch_networks import torch_module
+from howdeep_extractor.engines import torch_engine
+from howdeep_extractor.engines.engine import worst_error
+from howdeep_extractor.models.torch_networks import torch_module
 
 
 def rounded_module(network) -> torch.nn.Module:

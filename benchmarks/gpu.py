@@ -18,18 +18,18 @@ import torch
 from torch.utils.data import DataLoader
 
 import howdeep
-from benchmarks.peers import CORES, Hooks, decode
-from benchmarks.photos import write_distinct_photos, write_photos
-from benchmarks.timing import race, report
+from benchmarks.harness.photos import write_distinct_photos, write_photos
+from benchmarks.harness.timing import race, report
+from benchmarks.peers.hooks import CORES, Hooks, decode
 from howdeep.sources import open_source
-from howdeep_extractor.catalogue import find_network
-from howdeep_extractor.engine import worst_error
-from howdeep_extractor.engine_choice import find_device
+from howdeep_extractor.engines.choice import find_device
+from howdeep_extractor.engines.engine import worst_error
+from howdeep_extractor.models.catalogue import find_network
+from howdeep_proto.contract.source import FeatureSource
 from howdeep_proto.errors import MissingDependencyError
-from howdeep_proto.folders import scan_folder
+from howdeep_proto.images.folders import scan_folder
 from howdeep_proto.messages import FeatureSpec
 from howdeep_proto.settings import Settings
-from howdeep_proto.source import FeatureSource
 
 
 class Files(torch.utils.data.Dataset):

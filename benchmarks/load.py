@@ -19,9 +19,10 @@ import numpy as np
 import psutil
 
 import howdeep
-from benchmarks.photos import new_photos, write_photos
-from howdeep_proto import limits, wire
-from tests.processes import Server, redis_server, service
+from benchmarks.harness.photos import new_photos, write_photos
+from benchmarks.harness.processes import Server, redis_server, service
+from howdeep_proto import limits
+from howdeep_proto.contract import wire
 
 CLIENTS = 32
 MODEL, LAYERS = "untrained:alexnet", ("conv1", "conv2", "conv3")

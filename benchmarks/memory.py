@@ -6,7 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.photos import write_photos
+from benchmarks.harness.photos import write_photos
 
 # A child's peak starts at its parent's size, so a small process stands between.
 _MEASURE = (

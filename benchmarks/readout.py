@@ -15,11 +15,11 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import LinearSVC
 
-from benchmarks.simulated import SimulatedLayer
-from benchmarks.timing import race, report
+from benchmarks.harness.simulated import SimulatedLayer
+from benchmarks.harness.timing import race, report
 from howdeep_analysis import ReadoutCV
 from howdeep_proto.messages import Floats
-from howdeep_proto.readout_options import DEFAULT_CS
+from howdeep_proto.options.readout import DEFAULT_CS
 
 
 def compare(

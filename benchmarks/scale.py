@@ -15,10 +15,10 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from benchmarks.simulated import SimulatedLayer, SimulatedSource, write_images
-from howdeep_analysis.scoring import score_model
+from benchmarks.harness.simulated import SimulatedLayer, SimulatedSource, write_images
+from howdeep_analysis.scoring.model_scores import score_model
 from howdeep_proto.messages import FeatureSpec
-from howdeep_proto.readout_options import ReadoutOptions
+from howdeep_proto.options.readout import ReadoutOptions
 from howdeep_proto.settings import Settings
 
 

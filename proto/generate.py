@@ -9,9 +9,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from howdeep_analysis.app import create_app as analysis_app
-from howdeep_extractor.app import create_app as extractor_app
+from howdeep_analysis.service.app import create_app as analysis_app
 from howdeep_extractor.extractor import Extractor
+from howdeep_extractor.service.app import create_app as extractor_app
 from howdeep_proto.settings import Settings
 
 HERE = Path(__file__).parent
@@ -22,7 +22,10 @@ def generated() -> dict[Path, str]:
         outputs = [f"--python_out={scratch}", f"--pyi_out={scratch}"]
         protoc = [sys.executable, "-m", "grpc_tools.protoc", "-I.", *outputs, "features.proto"]
         subprocess.run(protoc, cwd=HERE, check=True)
-        files = {HERE / "howdeep_proto" / p.name: p.read_text() for p in Path(scratch).iterdir()}
+        files = {
+            HERE / "howdeep_proto" / "contract" / p.name: p.read_text()
+            for p in Path(scratch).iterdir()
+        }
         settings = Settings(home=Path(scratch))
         apps = {
             "extractor": extractor_app(settings),

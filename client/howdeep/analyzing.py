@@ -8,12 +8,12 @@ from typing import Any
 
 import pandas as pd
 
-from howdeep.job_client import analyze_on_server
+from howdeep.remote.jobs import analyze_on_server
 from howdeep.sources import open_source, require_full_install
 from howdeep_proto.analysis_folder import Analysis, read_analysis
-from howdeep_proto.analysis_options import AnalysisOptions
 from howdeep_proto.errors import InputError
-from howdeep_proto.folders import scan_folder, trial_files
+from howdeep_proto.images.folders import scan_folder, trial_files
+from howdeep_proto.options.analysis import AnalysisOptions
 from howdeep_proto.progress import Progress, silent
 from howdeep_proto.settings import Settings
 

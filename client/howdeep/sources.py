@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from importlib.util import find_spec
 
-from howdeep_proto.connection import Connection
+from howdeep.remote.connection import Connection
+from howdeep_proto.contract.source import FeatureSource
 from howdeep_proto.errors import MissingDependencyError
 from howdeep_proto.settings import Settings
-from howdeep_proto.source import FeatureSource
 
 
 def require_full_install(way_out: str = "") -> None:
@@ -31,7 +31,7 @@ def open_source(
     settings = settings or Settings()
     source: FeatureSource
     if url := extractor or settings.extractor_url:
-        from howdeep_proto.remote import RemoteExtractor
+        from howdeep.remote.extractor import RemoteExtractor
 
         source = RemoteExtractor(connect(url, settings))
     else:

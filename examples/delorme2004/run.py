@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from howdeep_proto.tables import write_csv
+from howdeep_proto.files.tables import write_csv
 
 DEADLINE_MS = 1000
 ANIMAL_ROLES = {"animal_target", "easy_target", "difficult_target"}

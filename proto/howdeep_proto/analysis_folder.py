@@ -12,8 +12,8 @@ from urllib.parse import quote
 import pandas as pd
 
 from howdeep_proto.errors import InputError
-from howdeep_proto.outputs import new_folder
-from howdeep_proto.tables import read_csv
+from howdeep_proto.files.outputs import new_folder
+from howdeep_proto.files.tables import read_csv
 
 FORMAT = "howdeep-analysis"
 FORMAT_VERSION = 1

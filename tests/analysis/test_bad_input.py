@@ -4,9 +4,9 @@ import shutil
 
 import pytest
 
+from benchmarks.harness.processes import howdeep
 from howdeep import HowdeepError, analyze
 from tests.analysis.studies import QUICK, contents, draw_classes, images_computed
-from tests.processes import howdeep
 
 
 @pytest.fixture

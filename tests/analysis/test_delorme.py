@@ -5,9 +5,9 @@ import json
 import pandas as pd
 import pytest
 
+from benchmarks.harness.processes import howdeep
 from howdeep import analyze
 from tests.analysis.studies import images_computed
-from tests.processes import howdeep
 
 
 def run(delorme, out, *flags):

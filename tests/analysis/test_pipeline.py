@@ -10,8 +10,8 @@ from scipy.stats import spearmanr
 from howdeep import analyze
 from howdeep.sources import open_source
 from howdeep_analysis.pipeline import run_analysis
-from howdeep_proto.analysis_options import AnalysisOptions
-from howdeep_proto.folders import ImageFile, scan_folder, trial_files
+from howdeep_proto.images.folders import ImageFile, scan_folder, trial_files
+from howdeep_proto.options.analysis import AnalysisOptions
 from howdeep_proto.progress import silent
 from howdeep_proto.settings import Settings
 from tests.analysis.studies import QUICK, contents, draw_classes, images_computed

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.experiment.photographs import build, photographs
+from benchmarks.harness.photographs import build, photographs
 
 
 @pytest.fixture(scope="session")

@@ -8,12 +8,12 @@ from cyclopts import Parameter
 
 from howdeep import analyzing
 from howdeep.commands.flags import ExtractorUrl, Flattened
-from howdeep.terminal import print_table, show_progress, stdout
+from howdeep.commands.terminal import print_table, show_progress, stdout
 from howdeep_proto.analysis_folder import REPORT, Analysis
-from howdeep_proto.analysis_options import CurveOptions
 from howdeep_proto.messages import Preprocessing
-from howdeep_proto.readout_options import ReadoutOptions
-from howdeep_proto.trial_options import TrialOptions
+from howdeep_proto.options.analysis import CurveOptions
+from howdeep_proto.options.readout import ReadoutOptions
+from howdeep_proto.options.trials import TrialOptions
 
 
 def analyze(

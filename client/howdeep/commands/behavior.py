@@ -7,10 +7,10 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from howdeep.commands.flags import Flattened
+from howdeep.commands.terminal import print_table, show_progress, stdout
 from howdeep.sources import require_full_install
-from howdeep.terminal import print_table, show_progress, stdout
-from howdeep_proto.folders import scan_folder
-from howdeep_proto.trial_options import TrialOptions
+from howdeep_proto.images.folders import scan_folder
+from howdeep_proto.options.trials import TrialOptions
 
 
 def behavior(
@@ -33,9 +33,9 @@ def behavior(
         Print everything as JSON, with each participant and the audit of the input.
     """
     require_full_install()
-    from howdeep_analysis.behavior import summarise_behavior
-    from howdeep_analysis.behavior_tables import anova_sentence, summary_table, tukey_table
-    from howdeep_analysis.trials import read_trials
+    from howdeep_analysis.behavior.summary import summarise_behavior
+    from howdeep_analysis.report.behavior_tables import anova_sentence, summary_table, tukey_table
+    from howdeep_analysis.trials.reader import read_trials
 
     with show_progress():
         files = scan_folder(images).images if images else None

@@ -6,13 +6,13 @@ from pathlib import Path
 from howdeep import analyzing
 from howdeep.commands.analyze import print_analysis
 from howdeep.commands.simulate import simulate
-from howdeep.drawing import draw_stimuli
+from howdeep.commands.terminal import show_progress, stdout
+from howdeep.demo.drawing import draw_stimuli
 from howdeep.sources import open_source, require_full_install
-from howdeep.terminal import show_progress, stdout
-from howdeep_proto.folders import scan_folder
+from howdeep_proto.files.outputs import new_folder
+from howdeep_proto.images.folders import scan_folder
 from howdeep_proto.messages import FeatureSpec
-from howdeep_proto.observer_options import Simulation
-from howdeep_proto.outputs import new_folder
+from howdeep_proto.options.observers import Simulation
 
 MODEL, LAYER = "vgg16", "conv4_2"
 IMAGES, OBSERVERS = 300, 40

@@ -7,11 +7,11 @@ from typing import Annotated
 from cyclopts import App
 
 from howdeep.commands.flags import Flattened, Port
+from howdeep.commands.terminal import stdout
 from howdeep.sources import require_full_install
-from howdeep.terminal import stdout
 from howdeep_proto.errors import InputError
-from howdeep_proto.experiment_options import ExportOptions, PageOptions, TaskOptions
-from howdeep_proto.outputs import new_file, refuse_to_replace
+from howdeep_proto.files.outputs import new_file, refuse_to_replace
+from howdeep_proto.options.experiment import ExportOptions, PageOptions, TaskOptions
 
 app = App(name="experiment", help="Run the experiment in browsers and export its trials.")
 
@@ -45,7 +45,7 @@ def serve(
         The address to listen on.
     """
     require_full_install()
-    from howdeep_experiment.app import serve_experiment
+    from howdeep_experiment.session.app import serve_experiment
 
     task, page = task or TaskOptions(), page or PageOptions()
     serve_experiment(stimuli, data, task, page, consent, instructions, host, port)
@@ -75,9 +75,9 @@ def export(
         A CSV file for the practice, interrupted and mistimed trials.
     """
     require_full_install()
-    from howdeep_experiment.database import find_database
-    from howdeep_experiment.export import export_study
-    from howdeep_proto.tables import write_csv
+    from howdeep_experiment.session.database import find_database
+    from howdeep_experiment.session.export import export_study
+    from howdeep_proto.files.tables import write_csv
 
     paths = [path.resolve() for path in (out, participants, left_out) if path]
     # The ending keeps a slip of the hand from replacing the study itself.
@@ -120,8 +120,8 @@ def release(study: Path, participant: str, /) -> None:
         The id, as it stands in their link.
     """
     require_full_install()
-    from howdeep_experiment.database import find_database
-    from howdeep_experiment.study import release_participant
+    from howdeep_experiment.session.database import find_database
+    from howdeep_experiment.session.study import release_participant
 
     release_participant(find_database(study), participant)
     stdout.print(f"The next browser to consent as {participant!r} goes on where they stopped.")

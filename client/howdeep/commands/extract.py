@@ -4,14 +4,14 @@ from pathlib import Path
 from typing import Annotated
 
 from howdeep.commands.flags import ExtractorUrl, Flattened
+from howdeep.commands.terminal import show_progress, stdout
 from howdeep.extracting import watched_batches
 from howdeep.sources import open_source
-from howdeep.terminal import show_progress, stdout
+from howdeep_proto.contract.feature_files import write_h5, write_npz
 from howdeep_proto.errors import InputError
-from howdeep_proto.feature_files import write_h5, write_npz
-from howdeep_proto.folders import scan_folder
+from howdeep_proto.files.outputs import new_file
+from howdeep_proto.images.folders import scan_folder
 from howdeep_proto.messages import FeatureSpec
-from howdeep_proto.outputs import new_file
 
 _WRITERS = {".npz": write_npz, ".h5": write_h5, ".hdf5": write_h5}
 

@@ -4,10 +4,10 @@ from pathlib import Path
 from typing import Annotated
 
 from howdeep.commands.flags import Flattened
+from howdeep.commands.terminal import show_progress, stdout
 from howdeep.sources import require_full_install
-from howdeep.terminal import show_progress, stdout
-from howdeep_proto.finetune_options import FinetuneOptions
-from howdeep_proto.folders import scan_folder
+from howdeep_proto.images.folders import scan_folder
+from howdeep_proto.options.finetune import FinetuneOptions
 from howdeep_proto.settings import Settings
 
 _DEFAULTS = FinetuneOptions()
@@ -26,7 +26,7 @@ def finetune(
         What --model will call the result.
     """
     require_full_install()
-    from howdeep_extractor import finetuning, training
+    from howdeep_extractor.finetune import finetuning, training
 
     with show_progress() as progress:
         images = scan_folder(train).images

@@ -6,10 +6,10 @@ from typing import Annotated
 from cyclopts import App, Parameter
 
 from howdeep.commands.analyze import print_analysis
-from howdeep.job_client import open_server, way_back
-from howdeep.terminal import print_table, show_progress, stdout
+from howdeep.commands.terminal import print_table, show_progress, stdout
+from howdeep.remote.jobs import open_server, way_back
 from howdeep_proto.analysis_folder import new_analysis_folder, read_analysis
-from howdeep_proto.job_messages import Job
+from howdeep_proto.contract.jobs import Job
 
 app = App(name="jobs", help="List, follow, fetch, cancel or delete analyses on a server.")
 

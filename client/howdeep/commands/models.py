@@ -6,8 +6,8 @@ from pathlib import Path
 from cyclopts import App
 
 from howdeep.commands.flags import ExtractorUrl
+from howdeep.commands.terminal import print_table, show_progress, stdout
 from howdeep.sources import open_source, require_full_install
-from howdeep.terminal import print_table, show_progress, stdout
 from howdeep_proto.settings import Settings
 
 app = App(name="models", help="List the models, or add your own weights.")
@@ -46,7 +46,7 @@ def add(name: str, weights: Path, /, *, like: str) -> None:
         The model whose architecture and preprocessing they have, such as torchvision:resnet50.
     """
     require_full_install()
-    from howdeep_extractor.importing import add_model
+    from howdeep_extractor.models.importing import add_model
 
     add_model(name, weights, like, Settings().home)
     stdout.print(f"Added {name}. Use it with --model {name}")
@@ -56,7 +56,7 @@ def add(name: str, weights: Path, /, *, like: str) -> None:
 def remove(name: str, /) -> None:
     """Delete one of your own models."""
     require_full_install()
-    from howdeep_extractor import own_models
+    from howdeep_extractor.models import own_models
 
     own_models.remove(name, Settings().home)
     stdout.print(f"Removed {name}")

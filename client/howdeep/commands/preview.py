@@ -7,12 +7,12 @@ from typing import Annotated
 from PIL import Image
 
 from howdeep.commands.flags import ExtractorUrl, Flattened
+from howdeep.commands.terminal import show_progress, stdout
 from howdeep.sources import open_source
-from howdeep.terminal import show_progress, stdout
-from howdeep_proto.folders import ImageFile, scan_folder
+from howdeep_proto.files.outputs import new_folder
+from howdeep_proto.images.folders import ImageFile, scan_folder
+from howdeep_proto.images.pixels import network_input
 from howdeep_proto.messages import Preprocessing
-from howdeep_proto.outputs import new_folder
-from howdeep_proto.pixels import network_input
 
 _RECORD = "preview.json"
 _DEFAULTS = Preprocessing()

@@ -16,7 +16,7 @@ def report(folder: Path, /) -> None:
         A folder that `howdeep analyze` wrote. The images and trials are not needed.
     """
     require_full_install()
-    from howdeep_analysis.report import redraw
+    from howdeep_analysis.report.page import redraw
 
     redraw(folder)
     print_analysis(read_analysis(folder))

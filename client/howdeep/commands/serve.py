@@ -17,7 +17,7 @@ Host = Annotated[str, Parameter(help="Any address but loopback needs HOWDEEP_API
 
 def _checked_settings(host: str, port: int) -> Settings:
     require_full_install()
-    from howdeep_proto.serving import require_free_port, require_key_off_loopback
+    from howdeep_proto.server.serving import require_free_port, require_key_off_loopback
 
     settings = Settings()
     require_key_off_loopback(host, settings)
@@ -29,8 +29,8 @@ def _checked_settings(host: str, port: int) -> Settings:
 def extractor(*, host: Host = "127.0.0.1", port: Port = 8000) -> None:
     """Serve POST /features."""
     settings = _checked_settings(host, port)
-    from howdeep_extractor.app import create_app
-    from howdeep_proto.serving import run
+    from howdeep_extractor.service.app import create_app
+    from howdeep_proto.server.serving import run
 
     run(create_app(settings), host, port)
 
@@ -39,8 +39,8 @@ def extractor(*, host: Host = "127.0.0.1", port: Port = 8000) -> None:
 def analysis(*, host: Host = "127.0.0.1", port: Port = 8001) -> None:
     """Run analyses as durable jobs. Features come from HOWDEEP_EXTRACTOR_URL or this process."""
     settings = _checked_settings(host, port)
-    from howdeep_analysis.app import create_app
-    from howdeep_proto.serving import run
+    from howdeep_analysis.service.app import create_app
+    from howdeep_proto.server.serving import run
 
     with open_source(settings=settings) as source:
         run(create_app(settings, source, f"{socket.gethostname()}/{host}:{port}"), host, port)

@@ -8,23 +8,23 @@ import numpy as np
 from cyclopts import Parameter, validators
 
 from howdeep.commands.flags import ExtractorUrl, Flattened
+from howdeep.commands.terminal import print_table, show_progress, stdout
 from howdeep.sources import open_source, require_full_install
-from howdeep.terminal import print_table, show_progress, stdout
 from howdeep_proto.classes import target_classes
+from howdeep_proto.contract.source import FeatureSource
 from howdeep_proto.errors import InputError, listing
-from howdeep_proto.folders import scan_folder
+from howdeep_proto.files.outputs import new_file, refuse_to_replace
+from howdeep_proto.files.tables import write_csv
+from howdeep_proto.images.folders import scan_folder
 from howdeep_proto.messages import FeatureSpec, Preprocessing
-from howdeep_proto.observer_options import Plan, Simulation
-from howdeep_proto.outputs import new_file, refuse_to_replace
+from howdeep_proto.options.observers import Plan, Simulation
+from howdeep_proto.options.readout import ReadoutOptions
+from howdeep_proto.options.trials import TrialOptions
 from howdeep_proto.progress import Progress
-from howdeep_proto.readout_options import ReadoutOptions
 from howdeep_proto.settings import Settings
-from howdeep_proto.source import FeatureSource
-from howdeep_proto.tables import write_csv
-from howdeep_proto.trial_options import TrialOptions
 
 if TYPE_CHECKING:
-    from howdeep_analysis.scoring import LabelledImages, LayerScores
+    from howdeep_analysis.scoring.model_scores import LabelledImages, LayerScores
 
 WANTED_POWER = 0.8
 # Not the folds of `analyze`: their noise would be shared, and would point to the planted layer.
@@ -64,8 +64,8 @@ def simulate(
         The trial table to write, as CSV.
     """
     require_full_install()
-    from howdeep_analysis.observers import SIMULATED
-    from howdeep_analysis.planning import check_design, simulate_study
+    from howdeep_analysis.simulation.observers import SIMULATED
+    from howdeep_analysis.simulation.power import check_design, simulate_study
 
     refuse_to_replace(out, lambda lines: all(SIMULATED.encode() in line for line in lines[1:]))
     simulation = simulation or Simulation()
@@ -108,7 +108,7 @@ def power(
         How many studies to simulate at each size.
     """
     require_full_install()
-    from howdeep_analysis.planning import check_design, power_table
+    from howdeep_analysis.simulation.power import check_design, power_table
 
     plan = plan or Plan()
     try:
@@ -164,7 +164,7 @@ def power(
 
 
 def _stimuli(folder: Path, target: str) -> "LabelledImages":
-    from howdeep_analysis.scoring import LabelledImages
+    from howdeep_analysis.scoring.model_scores import LabelledImages
 
     images = scan_folder(folder).images
     if loose := [image.name for image in images if image.label is None]:
@@ -198,6 +198,6 @@ def _score(
     readout: ReadoutOptions,
     progress: Progress,
 ) -> Sequence["LayerScores"]:
-    from howdeep_analysis.scoring import score_model
+    from howdeep_analysis.scoring.model_scores import score_model
 
     return score_model(source, spec, stimuli, None, readout, Settings(), progress).layers

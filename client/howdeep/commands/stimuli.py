@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Annotated
 
 from howdeep.commands.flags import Flattened
+from howdeep.commands.terminal import print_table, show_progress, stdout
 from howdeep.sources import require_full_install
-from howdeep.terminal import print_table, show_progress, stdout
-from howdeep_proto.experiment_options import StimulusOptions
+from howdeep_proto.options.experiment import StimulusOptions
 
 
 def stimuli(
@@ -30,7 +30,7 @@ def stimuli(
         A text file or spreadsheet that names photographs to leave out, one per line.
     """
     require_full_install()
-    from howdeep_experiment.stimuli import build_stimuli
+    from howdeep_experiment.stimuli.building import build_stimuli
 
     with show_progress() as progress:
         manifest = build_stimuli(photographs, out, options or StimulusOptions(), exclude, progress)

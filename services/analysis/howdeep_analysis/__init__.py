@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from howdeep_analysis.estimator import ReadoutCV
+    from howdeep_analysis.readout.estimator import ReadoutCV
 
 __all__ = ["ReadoutCV"]
 
@@ -11,7 +11,7 @@ __all__ = ["ReadoutCV"]
 def __getattr__(name: str) -> object:
     # scikit-learn takes a second to import, and an analysis does not need it.
     if name == "ReadoutCV":
-        from howdeep_analysis.estimator import ReadoutCV
+        from howdeep_analysis.readout.estimator import ReadoutCV
 
         return ReadoutCV
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

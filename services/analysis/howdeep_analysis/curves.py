@@ -6,13 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from howdeep_analysis.agreement_results import Curve
+from howdeep_analysis.agreement.results import Curve
 from howdeep_analysis.results import Control, Point
-from howdeep_analysis.scoring import ModelScores
-from howdeep_proto.analysis_options import AnalysisOptions
+from howdeep_analysis.scoring.model_scores import ModelScores
+from howdeep_proto.contract.source import FeatureSource
 from howdeep_proto.errors import InputError, NotFoundError, listing, suggestion
 from howdeep_proto.messages import FeatureSpec, InputFormat, Preprocessing
-from howdeep_proto.source import FeatureSource
+from howdeep_proto.options.analysis import AnalysisOptions
 
 # Another seed costs as much fitting and cache as the first, which is little only in a small study.
 _SMALL_STUDY_IMAGES, _SMALL_STUDY_SEEDS = 2_500, 2

@@ -10,12 +10,12 @@ import numpy as np
 import pandas as pd
 
 from howdeep_analysis.results import ImageSet
-from howdeep_analysis.scoring import LabelledImages
-from howdeep_analysis.trials import Trials, read_trials
-from howdeep_proto.analysis_options import AnalysisOptions
+from howdeep_analysis.scoring.model_scores import LabelledImages
+from howdeep_analysis.trials.reader import Trials, read_trials
 from howdeep_proto.errors import InputError, listing
-from howdeep_proto.folders import ImageFile, TrialFiles
-from howdeep_proto.trial_options import TrialOptions
+from howdeep_proto.images.folders import ImageFile, TrialFiles
+from howdeep_proto.options.analysis import AnalysisOptions
+from howdeep_proto.options.trials import TrialOptions
 
 log = logging.getLogger("howdeep")
 

@@ -11,25 +11,25 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from howdeep_analysis import thumbnails
-from howdeep_analysis.agreement import measure_agreement
-from howdeep_analysis.behavior import summarise_behavior
+from howdeep_analysis.agreement.summary import measure_agreement
+from howdeep_analysis.behavior.rt_histograms import rt_histograms
+from howdeep_analysis.behavior.summary import summarise_behavior
 from howdeep_analysis.curves import as_curve, extra_seeds, plan_networks, points_of
 from howdeep_analysis.inputs import Inputs, read_inputs
-from howdeep_analysis.readout import is_unbalanced
+from howdeep_analysis.readout.classifier import is_unbalanced
+from howdeep_analysis.report import thumbnails
+from howdeep_analysis.report.sentences import context, doubts_about_drops, gaps
 from howdeep_analysis.results import Gallery, ModelRecord, Results, human_accuracy, point_table
-from howdeep_analysis.rt_histograms import rt_histograms
-from howdeep_analysis.scoring import score_model
-from howdeep_analysis.wording import context, doubts_about_drops, gaps
+from howdeep_analysis.scoring.model_scores import score_model
 from howdeep_proto import __version__
 from howdeep_proto.analysis_folder import RESULTS, new_analysis_folder, read_analysis
-from howdeep_proto.analysis_options import AnalysisOptions
-from howdeep_proto.folders import ImageFile, TrialFiles
+from howdeep_proto.contract.source import FeatureSource
+from howdeep_proto.files.tables import write_csv
+from howdeep_proto.images.folders import ImageFile, TrialFiles
+from howdeep_proto.options.analysis import AnalysisOptions
+from howdeep_proto.options.readout import ReadoutOptions
 from howdeep_proto.progress import Progress
-from howdeep_proto.readout_options import ReadoutOptions
 from howdeep_proto.settings import Settings
-from howdeep_proto.source import FeatureSource
-from howdeep_proto.tables import write_csv
 
 
 def run_analysis(
@@ -49,7 +49,7 @@ def run_analysis(
         results, scores = _compute(inputs, options, source, settings, progress)
         _write(draft, results, scores, inputs.images)
         if draw:
-            from howdeep_analysis.report import draw_report
+            from howdeep_analysis.report.page import draw_report
 
             draw_report(read_analysis(draft), draft, progress)
 

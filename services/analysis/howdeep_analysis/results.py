@@ -8,8 +8,8 @@ from typing import Any, Literal
 
 import pandas as pd
 
-from howdeep_analysis.agreement_results import Agreement, Estimate
-from howdeep_analysis.behavior_results import Behavior
+from howdeep_analysis.agreement.results import Agreement, Estimate
+from howdeep_analysis.behavior.results import Behavior
 from howdeep_proto.analysis_folder import FORMAT, FORMAT_VERSION
 from howdeep_proto.errors import listing
 from howdeep_proto.messages import InputFormat, Message, Provenance

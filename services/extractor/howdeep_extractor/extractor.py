@@ -6,15 +6,16 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import AbstractContextManager, closing, contextmanager
 
-from howdeep_extractor import catalogue, own_models
-from howdeep_extractor.cache import Cache
-from howdeep_extractor.engine_choice import check_settings, find_device, open_engine
-from howdeep_extractor.extraction import Extraction, Plan, provenance_of
-from howdeep_extractor.runner import Runner
-from howdeep_extractor.runner_pool import RunnerPool
+from howdeep_extractor.cache.feature_cache import Cache
+from howdeep_extractor.engines.choice import check_settings, find_device, open_engine
+from howdeep_extractor.models import catalogue, own_models
 from howdeep_extractor.sampling import Tap
+from howdeep_extractor.scheduling.extraction import Extraction, Plan, provenance_of
+from howdeep_extractor.scheduling.runner import Runner
+from howdeep_extractor.scheduling.runner_pool import RunnerPool
+from howdeep_proto.contract.uploads import Upload, images_per_request, stream_requests
 from howdeep_proto.errors import UnavailableError
-from howdeep_proto.folders import ImageFile
+from howdeep_proto.images.folders import ImageFile
 from howdeep_proto.messages import (
     FeatureBatch,
     FeatureSpec,
@@ -24,7 +25,6 @@ from howdeep_proto.messages import (
     Provenance,
 )
 from howdeep_proto.settings import Settings
-from howdeep_proto.uploads import Upload, images_per_request, stream_requests
 
 log = logging.getLogger("howdeep")
 

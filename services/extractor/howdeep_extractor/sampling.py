@@ -7,7 +7,7 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
-from howdeep_extractor.outline import Layer
+from howdeep_extractor.models.outline import Layer
 from howdeep_proto.messages import Units
 
 SAMPLER_VERSION = 1

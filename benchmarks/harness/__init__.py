@@ -1,0 +1,1 @@
+"""Servers, generated inputs and timing, for benchmarks and tests alike."""

@@ -1,0 +1,53 @@
+"""Generated JPEGs that cost as much to decode as photographs of their size."""
+
+import io
+import secrets
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from howdeep_extractor.engines.engine import probe_images
+
+_DIFFERENT_PICTURES = 64
+
+
+@cache
+def _pictures(side: int) -> list[bytes]:
+    files = []
+    for pixels in probe_images(_DIFFERENT_PICTURES, side):
+        grain = np.random.default_rng(len(files)).normal(0, 6, (side, side, 1))
+        file = io.BytesIO()
+        Image.fromarray(np.clip(pixels + grain, 0, 255).astype(np.uint8)).save(
+            file, "JPEG", quality=90
+        )
+        files.append(file.getvalue())
+    return files
+
+
+def new_photos(count: int, side: int = 256) -> list[bytes]:
+    """No cache has seen them: each ends in random bytes, which decoders ignore."""
+    pictures = _pictures(side)
+    return [pictures[i % len(pictures)] + secrets.token_bytes(8) for i in range(count)]
+
+
+def write_photos(folder: Path, count: int, side: int = 256) -> Path:
+    folder.mkdir(parents=True, exist_ok=True)
+    for index, data in enumerate(new_photos(count, side)):
+        (folder / f"{index:06d}.jpg").write_bytes(data)
+    return folder
+
+
+def write_distinct_photos(folder: Path, count: int, seed: int) -> None:
+    """Two classes that differ slightly in colour, with no near copies among them."""
+    random = np.random.default_rng(seed)
+    for index in range(count):
+        label, cells = (
+            ("animal", "object")[index % 2],
+            random.integers(0, 240, (24, 24, 3), np.uint8),
+        )
+        cells[..., index % 2] += 3
+        (folder / label).mkdir(parents=True, exist_ok=True)
+        image = Image.fromarray(cells).resize((256, 256), Image.Resampling.BICUBIC)
+        image.save(folder / label / f"{index:06d}.jpg", quality=90)

@@ -1,0 +1,1 @@
+"""What howdeep is raced against."""

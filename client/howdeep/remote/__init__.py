@@ -1,0 +1,1 @@
+"""Clients of the extractor and of the analysis service."""

@@ -1,0 +1,191 @@
+"""The client of the analysis service: uploads, submits, follows and fetches."""
+
+import hashlib
+import io
+import logging
+import re
+import shlex
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+from zipfile import BadZipFile, ZipFile
+
+from howdeep.remote.connection import Connection
+from howdeep.sources import connect
+from howdeep_proto import limits
+from howdeep_proto.analysis_folder import new_analysis_folder, read_results
+from howdeep_proto.contract.jobs import Digests, Job, JobList, Submission
+from howdeep_proto.errors import (
+    ConflictError,
+    HowdeepError,
+    InputError,
+    NotFoundError,
+    UnavailableError,
+    error_for,
+)
+from howdeep_proto.images.folders import ImageFile, TrialFiles
+from howdeep_proto.messages import Message
+from howdeep_proto.options.analysis import AnalysisOptions
+from howdeep_proto.progress import Progress
+from howdeep_proto.settings import Settings
+
+log = logging.getLogger("howdeep")
+
+_BATCH_BYTES = 16 * limits.MEGABYTE
+_BATCH_FILES = 500
+
+
+class JobClient:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+
+    def jobs(self) -> list[Job]:
+        return JobList(**self._connection.json("GET", "/jobs")).jobs
+
+    def job(self, job: str) -> Job:
+        return Job(**self._connection.json("GET", _path(job)))
+
+    def cancel(self, job: str) -> Job:
+        return Job(**self._connection.json("POST", f"{_path(job)}/cancel"))
+
+    def delete(self, job: str) -> None:
+        self._connection.request("DELETE", _path(job))
+
+    def submit(self, submission: Submission, files: Mapping[str, Path], progress: Progress) -> Job:
+        """Submits first, so that a misspelt model is refused before a long upload."""
+        for _ in range(3):  # Deleting another job may take shared files away in between.
+            try:
+                return Job.model_validate(self._post("/jobs", submission))
+            except ConflictError:
+                reply = self._post("/uploads/lacking", Digests(digests=list(files)))
+                self._upload(Digests.model_validate(reply).digests, files, progress)
+        return Job.model_validate(self._post("/jobs", submission))
+
+    def _post(self, path: str, message: Message) -> Any:
+        body, headers = message.model_dump_json(), {"Content-Type": "application/json"}
+        return self._connection.json("POST", path, content=body, headers=headers)
+
+    def _upload(self, digests: list[str], files: Mapping[str, Path], progress: Progress) -> None:
+        batch, size = [], 0
+        for done, digest in enumerate(digests, 1):
+            data = files[digest].read_bytes()
+            batch.append(("files", (digest, data)))
+            size += len(data)
+            if size >= _BATCH_BYTES or len(batch) == _BATCH_FILES or done == len(digests):
+                self._connection.request("POST", "/uploads", files=batch)
+                progress("Uploading", done, len(digests))
+                batch, size = [], 0
+
+    def follow(self, job: str, progress: Progress) -> None:
+        """Shows its notes and progress until it has finished, or raises what made it fail."""
+        started, shown = time.monotonic(), set()
+        while True:
+            now = self.job(job)
+            waiting = [f"The job {job} waits for its turn."] * (
+                now.state == "queued" and time.monotonic() - started > 2
+            )
+            for note in (*waiting, *now.progress.notes):
+                if note not in shown:
+                    log.info("%s", note)
+                    shown.add(note)
+            for stage, (done, total) in now.progress.stages.items():
+                progress(stage, done, total)
+            if now.failure:
+                raise error_for(now.failure.status, now.failure.message)
+            if now.state == "cancelled":
+                raise ConflictError(f"The job {job} was cancelled. Submit it again to go on.")
+            if now.state == "finished":
+                return
+            time.sleep(min(1, 0.05 + (time.monotonic() - started) / 50))
+
+    def fetch(self, job: str, draft: Path) -> None:
+        data = self._connection.request("GET", f"{_path(job)}/archive").content
+        try:
+            # It drops `..`, roots and drives from names and makes no links, so nothing gets out.
+            ZipFile(io.BytesIO(data)).extractall(draft)
+        except BadZipFile as error:
+            raise HowdeepError(
+                f"The results of {job} are damaged ({error}). Delete the job and submit it again."
+            ) from error
+        read_results(draft)
+
+    def close(self) -> None:
+        self._connection.close()
+
+
+def _path(job: str) -> str:
+    if not re.fullmatch("[0-9a-f]{12}", job):
+        raise NotFoundError(f"{job!r} is not the id of a job. `howdeep jobs` lists them.")
+    return f"/jobs/{job}"
+
+
+def open_server(url: str, settings: Settings | None = None) -> closing[JobClient]:
+    return closing(JobClient(connect(url, settings or Settings())))
+
+
+@contextmanager
+def way_back(job: str, url: str, out: Path | None) -> Iterator[None]:
+    """When the user or the network breaks off, says how to get back to the job."""
+    try:
+        yield
+    except (KeyboardInterrupt, UnavailableError):
+        command = ["howdeep", "jobs", "fetch", job, "--server", url, "--out", str(out or "DIR")]
+        log.warning("The job stays on the server. To get back to it:\n  %s", shlex.join(command))
+        raise
+
+
+def analyze_on_server(
+    url: str,
+    stimuli: Sequence[ImageFile],
+    training: Sequence[ImageFile] | None,
+    trials: TrialFiles,
+    options: AnalysisOptions,
+    settings: Settings,
+    progress: Progress,
+    out: Path,
+    draw: bool = True,
+) -> None:
+    """Writes what `run_analysis` would write to `out`."""
+    for name, path in trials.files.items():
+        if (journal := Path(f"{path}-wal")).exists() and journal.stat().st_size:
+            raise InputError(
+                f"Part of the database {name!r} is still in its -wal file. Stop the program that "
+                "writes to it, or name a copy made with sqlite3's .backup."
+            )
+    with new_analysis_folder(out) as draft, open_server(url, settings) as server:
+        files: dict[str, Path] = {}
+
+        def digests(stage: str, folder: Mapping[str, Path]) -> dict[str, str]:
+            found = {}
+            for name, path in folder.items():
+                found[name] = _digest(name, path)
+                files[found[name]] = path
+                progress(f"Hashing {stage}", len(found), len(folder))
+            return found
+
+        submission = Submission.checked(
+            images=digests("stimuli", {image.name: image.path for image in stimuli}),
+            train=training and digests("training images", {it.name: it.path for it in training}),
+            trials=digests("trials", trials.files),
+            passed_over=trials.passed_over,
+            options=options,
+            draw=draw,
+        )
+        job = server.submit(submission, files, progress).id
+        with way_back(job, url, out if draw else None):
+            server.follow(job, progress)
+            server.fetch(job, draft)
+
+
+def _digest(name: str, path: Path) -> str:
+    try:
+        if path.stat().st_size > limits.MAX_IMAGE_BYTES:
+            raise InputError(
+                f"{name!r} is over the limit of {limits.MAX_IMAGE_BYTES // limits.MEGABYTE} MB "
+                "for one file. Make it smaller."
+            )
+        return hashlib.sha256(path.read_bytes()).hexdigest()
+    except OSError as error:
+        raise InputError(f"Can't read {name!r}: {error.strerror}.") from error

@@ -1,0 +1,82 @@
+"""What one can ask the analysis service for, and what it answers."""
+
+from datetime import datetime
+from typing import Annotated, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from howdeep_proto.messages import Message
+from howdeep_proto.options.analysis import AnalysisOptions
+
+MAX_FILES_PER_FOLDER = 1_000_000
+
+Digest = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
+"""The SHA-256 of a file's bytes."""
+JobId = Annotated[str, Field(pattern=r"^[0-9a-f]{12}$")]
+Name = Annotated[str, Field(min_length=1, max_length=4096)]
+"""A path under its folder, with forward slashes. The service uses it as text only."""
+Folder = Annotated[dict[Name, Digest], Field(min_length=1, max_length=MAX_FILES_PER_FOLDER)]
+
+State = Literal["queued", "running", "finished", "failed", "cancelled"]
+
+
+class Digests(Message):
+    digests: list[Digest] = Field(max_length=3 * MAX_FILES_PER_FOLDER)
+
+
+class Submission(Message):
+    """An analysis of files that were uploaded before."""
+
+    images: Folder
+    """Name -> digest. The part of a name before its first slash is the class."""
+    trials: dict[Name, Digest] = Field(max_length=MAX_FILES_PER_FOLDER)
+    train: Folder | None = None
+    passed_over: list[Name] = Field(default_factory=list, max_length=MAX_FILES_PER_FOLDER)
+    """Other files in the folder of trials, for the audit."""
+    options: AnalysisOptions = AnalysisOptions()
+    draw: bool = True
+    """Without it there are no figures and no report."""
+
+    @model_validator(mode="after")
+    def _check_text(self) -> Self:
+        try:
+            self.options.model_dump_json()
+        except ValueError:
+            raise ValueError("an option holds text that is not valid Unicode") from None
+        return self
+
+    def digests(self) -> set[str]:
+        return {*self.images.values(), *self.trials.values(), *(self.train or {}).values()}
+
+
+class _Reply(BaseModel):
+    """Passes over unknown fields, so that an older client can follow a newer server."""
+
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
+
+class JobProgress(_Reply):
+    stages: dict[str, tuple[int, int]] = {}
+    """Each stage so far, in order, with its steps done and its steps in all."""
+    notes: list[str] = []
+    """What a local run would have logged."""
+
+
+class JobFailure(_Reply):
+    message: str
+    status: int
+    """The kind of error, as an HTTP status: 422 is bad input."""
+
+
+class Job(_Reply):
+    id: JobId
+    state: State
+    submitted: datetime
+    title: str
+    progress: JobProgress
+    failure: JobFailure | None
+
+
+class JobList(_Reply):
+    jobs: list[Job]
+    """Newest first."""

@@ -1,0 +1,1 @@
+"""Image files: finding, decoding and recognising them."""

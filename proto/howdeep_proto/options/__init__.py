@@ -1,0 +1,1 @@
+"""Every option, declared once: a field gives the flag, the keyword and the HTTP field."""

@@ -1,0 +1,119 @@
+"""What every howdeep service has: the gate, error replies, health routes, metrics, start-up."""
+
+import logging
+import socket
+from collections.abc import Callable
+
+import uvicorn
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from starlette.responses import PlainTextResponse
+from starlette.types import Lifespan
+
+from howdeep_proto import __version__, limits
+from howdeep_proto.errors import HowdeepError, InputError, UnavailableError, validation_message
+from howdeep_proto.messages import Message
+from howdeep_proto.server.gate import Gate, error_reply, is_loopback
+from howdeep_proto.server.monitoring import Monitor
+from howdeep_proto.settings import Settings
+
+DRAIN_SECONDS = 120
+
+
+class Problem(Message):
+    detail: str
+    """One line that names the thing and the way out."""
+
+
+class Status(Message):
+    status: str
+    version: str = __version__
+
+
+def service_app(
+    title: str,
+    settings: Settings,
+    is_ready: Callable[[], bool],
+    lifespan: Lifespan[FastAPI] | None = None,
+) -> FastAPI:
+    """An app to which a service adds its own routes."""
+    app = FastAPI(
+        title=title,
+        version=__version__,
+        lifespan=lifespan,
+        docs_url=None,  # These two pages load scripts from other hosts.
+        redoc_url=None,
+        telemetry={"auto_configure": False, "tracing": False, "metrics": False, "logs": False},
+        max_body_size=limits.MAX_BODY_BYTES,
+        form_limits={"max_files": limits.MAX_IMAGES_PER_REQUEST},
+        responses={"4XX": {"model": Problem, "description": "The request was refused"}},
+    )
+    app.add_middleware(Gate, settings=settings)
+    app.add_middleware(Monitor)
+    reply_to_errors(app)
+
+    @app.get("/", include_in_schema=False)
+    async def index() -> dict[str, str]:
+        return {"service": title, "version": __version__, "routes": "/openapi.json"}
+
+    @app.get("/health", summary="Whether the process is alive")
+    async def health() -> Status:
+        return Status(status="alive")
+
+    @app.get("/ready", summary="Whether it takes work", responses={503: {"model": Problem}})
+    def ready() -> Status:
+        if not is_ready():
+            raise UnavailableError("The service is not ready. Its log says why.")
+        return Status(status="ready")
+
+    @app.get("/metrics", summary="Prometheus metrics", response_class=PlainTextResponse)
+    def metrics() -> Response:
+        return Response(generate_latest(), media_type=CONTENT_TYPE_LATEST)
+
+    return app
+
+
+def reply_to_errors(app: FastAPI) -> None:
+    """Every refusal is `{"detail": "one line"}`."""
+
+    @app.exception_handler(HowdeepError)
+    async def ours(request: Request, error: HowdeepError) -> Response:
+        return error_reply(error.status, str(error))
+
+    @app.exception_handler(RequestValidationError)
+    async def invalid(request: Request, error: RequestValidationError) -> Response:
+        return error_reply(InputError.status, validation_message(error.errors()))
+
+
+def require_key_off_loopback(host: str, settings: Settings) -> None:
+    reachable_at = settings.published_on or host
+    if settings.api_key is None and not is_loopback(reachable_at.strip("[]")):
+        raise InputError(
+            f"Refusing to serve on {reachable_at} without a key. Set HOWDEEP_API_KEY to a long "
+            "random text, or serve on 127.0.0.1."
+        )
+
+
+def require_free_port(host: str, port: int) -> None:
+    """Call before anything is stored or resumed: the port's owner may be using the same files."""
+    try:
+        socket.create_server((host, port), family=socket.getaddrinfo(host, port)[0][0]).close()
+    except OSError as error:
+        raise InputError(
+            f"Can't listen on port {port} of {host}: {error.strerror}. Choose another --port."
+        ) from error
+
+
+def run(app: FastAPI, host: str, port: int) -> None:
+    """Serves until SIGTERM or Ctrl-C, then lets open requests finish."""
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("howdeep").setLevel(logging.INFO)
+    uvicorn.run(
+        app,
+        host=host,
+        port=port,
+        access_log=False,
+        ws="none",
+        timeout_graceful_shutdown=DRAIN_SECONDS,
+    )

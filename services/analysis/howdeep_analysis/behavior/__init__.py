@@ -1,0 +1,1 @@
+"""What people did: accuracy, d' and reaction times."""

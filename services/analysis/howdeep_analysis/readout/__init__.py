@@ -1,0 +1,1 @@
+"""The linear readout of a layer, on arrays only."""

@@ -1,0 +1,141 @@
+"""One linear readout: cross-validation chooses C and the boundary, then all images are fit."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from howdeep_analysis.readout.feature_matrix import Design
+from howdeep_analysis.readout.folds import Flags
+from howdeep_analysis.readout.solver import Heartbeat, solve, unwatched
+from howdeep_proto.options.readout import ReadoutOptions
+
+Doubles = NDArray[np.float64]
+
+MAX_WIDENINGS = 3
+"""Powers of ten by which the grid of C may grow."""
+TIE = 0.001
+"""Accuracies this close always count as equal."""
+BALANCED_SHARE = 0.45
+"""If the smaller class has less than this share, cross-validation places the boundary."""
+
+# Fits that only rank the values of C need fewer digits than the one that is kept.
+_TRIAL_TOLERANCE, _FINAL_TOLERANCE = 3e-3, 5e-5
+
+
+@dataclass(frozen=True)
+class Choice:
+    C: float
+    threshold: float
+    """The distance from the fitted boundary at which the classes are told apart."""
+    accuracies: dict[float, float]
+    """Cross-validated balanced accuracy of each C that was tried, in ascending order of C."""
+    at_edge: bool
+    converged: bool
+
+
+@dataclass(frozen=True)
+class Boundaries:
+    weights: Doubles
+    """(labellings, units)"""
+    intercepts: Doubles
+    converged: bool
+
+
+def choose(
+    design: Design,
+    is_target: Flags,
+    trains: Flags,
+    tests: Flags,
+    options: ReadoutOptions,
+    widenings: int = MAX_WIDENINGS,
+    heartbeat: Heartbeat = unwatched,
+) -> Choice:
+    """The smallest C that ties with the best. `trains` and `tests` are (folds, images)."""
+    fold_costs = _class_weights(is_target, trains)
+    tested = is_target[np.nonzero(tests)[1]]
+    credits: dict[float, Doubles] = {}
+    thresholds: dict[float, float] = {}
+    converged, untried = True, list(options.c_grid)
+    for _ in range(widenings + 1):
+        costs = np.concatenate([C * fold_costs for C in untried])
+        signs = np.tile(np.where(is_target, 1.0, -1.0), (len(costs), 1))
+        fits = solve(design, signs, costs, options.classifier, _TRIAL_TOLERANCE, heartbeat)
+        converged &= bool(fits.converged.all())
+        by_fold = distances(fits.decisions, fits.weights).reshape(-1, *tests.shape)
+        for C, held_out in zip(untried, by_fold[:, tests], strict=True):
+            midway = (held_out[tested].mean() + held_out[~tested].mean()) / 2
+            thresholds[C] = midway if is_unbalanced(is_target) else 0.0
+            credits[C] = _credits(held_out - thresholds[C], tested)
+        tied = _tied_with_the_best(credits, standard_errors=int(options.c_rule == "one-se"))
+        if not (untried := _beyond_the_edge(tied, sorted(credits))):
+            break
+    # The small class is overfitted more, by a margin that shrinks as the training set grows.
+    # The square root is measured: see docs/readout.md.
+    threshold = float(thresholds[tied[0]] * trains.mean() ** 0.5)
+    accuracies = {C: float(credits[C].mean()) for C in sorted(credits)}
+    return Choice(tied[0], threshold, accuracies, bool(untried), converged)
+
+
+def fit(
+    design: Design,
+    labellings: Flags,
+    choice: Choice,
+    options: ReadoutOptions,
+    heartbeat: Heartbeat = unwatched,
+) -> Boundaries:
+    """A boundary for each row of `labellings`. The choice was made for the first."""
+    costs = choice.C * _class_weights(labellings, np.ones_like(labellings))
+    signs = np.where(labellings, 1.0, -1.0)
+    fits = solve(design, signs, costs, options.classifier, _FINAL_TOLERANCE, heartbeat)
+    intercepts = fits.intercepts.copy()
+    intercepts[0] -= choice.threshold * np.linalg.norm(fits.weights[0])
+    return Boundaries(fits.weights, intercepts, choice.converged and bool(fits.converged.all()))
+
+
+def distances(decisions: Doubles, weights: Doubles) -> Doubles:
+    """Decision values over the length of their row's weights; zero where there is no boundary."""
+    lengths = np.linalg.norm(weights, axis=1, keepdims=True)
+    return decisions / np.where(lengths > 0, lengths, np.inf)
+
+
+def is_unbalanced(is_target: Flags) -> bool:
+    share = float(is_target.mean())
+    return min(share, 1 - share) < BALANCED_SHARE
+
+
+def _class_weights(is_target: Flags, included: Flags) -> Doubles:
+    """Along the last axis, both classes weigh the same and the weights average 1."""
+    targets = (included & is_target).sum(axis=-1, keepdims=True)
+    images = included.sum(axis=-1, keepdims=True)
+    weights: Doubles = included * images / (2 * np.where(is_target, targets, images - targets))
+    return weights
+
+
+def _credits(held_out: Doubles, is_target: Flags) -> Doubles:
+    """What each image adds to the balanced accuracy, which is their mean.
+
+    An image very near the boundary counts as partly right, so rounding can't tip the choice of C.
+    """
+    blur = 0.1 * np.sqrt((held_out[is_target].var() + held_out[~is_target].var()) / 2) or 1e-30
+    right: Doubles = (1 + np.tanh(np.where(is_target, held_out, -held_out) / blur)) / 2
+    return right * _class_weights(is_target, np.ones_like(is_target))
+
+
+def _tied_with_the_best(credits: dict[float, Doubles], standard_errors: int) -> list[float]:
+    """Ascending. The standard error is that of the difference, image by image."""
+    best = max(credits.values(), key=np.mean)
+    shortfalls = {C: best - credits[C] for C in sorted(credits)}
+    return [
+        C
+        for C, shortfall in shortfalls.items()
+        if shortfall.mean() <= max(TIE, standard_errors * shortfall.std() / len(best) ** 0.5)
+    ]
+
+
+def _beyond_the_edge(tied: list[float], grid: list[float]) -> list[float]:
+    """The next C to try, if the first or last of several is the best with no tie."""
+    for edge, factor in ((grid[0], 0.1), (grid[-1], 10)):
+        if tied == [edge] != grid:
+            return [float(f"{edge * factor:.12g}")]
+    return []

@@ -1,0 +1,126 @@
+"""Decision scores from one layer's features, with a training set or cross-fitted."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from howdeep_analysis.readout.blas import side_by_side
+from howdeep_analysis.readout.classifier import Doubles, choose, distances, fit
+from howdeep_analysis.readout.devices import placed
+from howdeep_analysis.readout.feature_matrix import design_for
+from howdeep_analysis.readout.folds import Flags, Groups, draw_folds
+from howdeep_analysis.readout.solver import Heartbeat, unwatched
+from howdeep_proto.messages import Floats
+from howdeep_proto.options.readout import ReadoutOptions
+
+DEVIATION_FLOOR = 0.01
+"""The authors' value. It keeps a unit that hardly ever fires from being blown up."""
+
+_MOST_VALUES_SIDE_BY_SIDE = 2**24
+
+
+@dataclass(frozen=True)
+class Readout:
+    scores: Doubles
+    """Per stimulus: distance from the boundary, positive where the readout is right.
+
+    All zero for a layer whose units never vary.
+    """
+    shuffled: Doubles
+    """The same after training on shuffled labels; the signs follow the true labels."""
+    Cs: list[float]
+    """The C of each fit: one with a training set, else one per fold and repeat."""
+    converged: bool
+    at_edge: bool
+    """Accuracy still rose at the edge of the widest grid, in at least half of the fits."""
+    units: int
+
+    @property
+    def accuracy(self) -> float:
+        """A score of exactly zero counts as half right."""
+        return float(np.mean(np.sign(self.scores) + 1) / 2)
+
+    @property
+    def C(self) -> float:
+        """The median of `Cs`."""
+        return sorted(self.Cs)[(len(self.Cs) - 1) // 2]
+
+
+@dataclass(frozen=True)
+class Sample:
+    features: Floats
+    """(images, units)"""
+    is_target: Flags
+    groups: Groups
+
+    def __getitem__(self, rows: Flags | slice) -> "Sample":
+        return Sample(self.features[rows], self.is_target[rows], self.groups[rows])
+
+
+def train_and_score(
+    training: Sample,
+    stimuli: Sample,
+    options: ReadoutOptions,
+    random: np.random.RandomState,
+    device: str = "cpu",
+    heartbeat: Heartbeat = unwatched,
+) -> Readout:
+    """Overwrites the training features with their z-scores: at full size a copy is 1.3 GB."""
+    features, is_target = training.features, training.is_target
+    mean = features.mean(axis=0, dtype=np.float64).astype(np.float32)
+    features -= mean
+    variance = np.einsum("ij,ij->j", features, features) / len(features)
+    # In a layer that is faint throughout, a fixed floor would turn z-scoring off.
+    floor = min(DEVIATION_FLOOR, 0.1 * float(variance.mean()) ** 0.5) or DEVIATION_FLOOR
+    deviation = np.sqrt(variance).clip(min=floor)
+    features /= deviation
+    design = design_for(placed(features, device))
+
+    tests = draw_folds(is_target, training.groups, options.c_folds, random)
+    choice = choose(design, is_target, ~tests, tests, options, heartbeat=heartbeat)
+    labellings = np.stack([is_target, random.permutation(is_target)])
+    fitted = fit(design, labellings, choice, options, heartbeat)
+
+    decisions = fitted.weights @ ((stimuli.features - mean) / deviation).T
+    signs = np.where(stimuli.is_target, 1, -1)
+    scores, shuffled = signs * distances(decisions + fitted.intercepts[:, None], fitted.weights)
+    return Readout(scores, shuffled, [choice.C], fitted.converged, choice.at_edge, design.units)
+
+
+def cross_fit(
+    stimuli: Sample,
+    options: ReadoutOptions,
+    random: np.random.RandomState,
+    device: str = "cpu",
+    heartbeat: Heartbeat = unwatched,
+) -> Readout:
+    """Each fold is scored by a readout that has seen nothing of it, not even for the z-scores."""
+    folds = [
+        fold
+        for _ in range(options.fold_repeats)
+        for fold in draw_folds(stimuli.is_target, stimuli.groups, options.folds, random)
+    ]
+    seeds = random.randint(2**31, size=len(folds), dtype=np.int64)
+
+    def score(fold: Flags, seed: int, heartbeat: Heartbeat = unwatched) -> Readout:
+        own_random = np.random.RandomState(seed)
+        return train_and_score(
+            stimuli[~fold], stimuli[fold], options, own_random, device, heartbeat
+        )
+
+    if stimuli.features.size > _MOST_VALUES_SIDE_BY_SIDE:
+        parts = [score(fold, seed, heartbeat) for fold, seed in zip(folds, seeds, strict=True)]
+    else:
+        parts = side_by_side(score, zip(folds, seeds, strict=True), heartbeat)
+    totals = np.zeros((2, len(stimuli.is_target)))
+    for fold, part in zip(folds, parts, strict=True):
+        totals[:, fold] += part.scores, part.shuffled
+    scores, shuffled = totals / options.fold_repeats
+    return Readout(
+        scores,
+        shuffled,
+        Cs=[part.C for part in parts],
+        converged=all(part.converged for part in parts),
+        at_edge=2 * sum(part.at_edge for part in parts) >= len(parts),
+        units=parts[0].units,
+    )

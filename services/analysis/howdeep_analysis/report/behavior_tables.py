@@ -1,0 +1,57 @@
+"""The summary of people's behavior as rows of text, for the terminal and the report."""
+
+from howdeep_analysis.behavior.results import Anova, Behavior, Performance
+
+# Field -> (title, format)
+_MEASURES = {
+    "participants": ("participants", ","),
+    "images": ("images", ","),
+    "trials": ("trials", ","),
+    "timeouts": ("timeouts", ","),
+    "timeout_rate": ("timeout rate", ".3f"),
+    "accuracy": ("accuracy", ".3f"),
+    "hit_rate": ("hit rate", ".3f"),
+    "false_alarm_rate": ("false-alarm rate", ".3f"),
+    "d_prime": ("d'", ".2f"),
+    "criterion": ("criterion", ".2f"),
+    "d_prime_2afc": ("two-alternative d' (the paper's)", ".2f"),
+    "rt_mean_ms": ("correct RT, mean (ms)", ".0f"),
+    "rt_sd_ms": ("correct RT, deviation (ms)", ".0f"),
+    "min_rt_ms": ("MinRT, median (ms)", ".0f"),
+    "without_min_rt": ("participants with no MinRT", ","),
+}
+
+
+def summary_table(summary: Behavior) -> list[list[str]]:
+    """The header, then a row per measure."""
+    groups = [summary, *summary.by_condition.values()]
+    return [["", "all [95% interval]", *summary.by_condition]] + [
+        [title, *(_cell(group, field, style) for group in groups)]
+        for field, (title, style) in _MEASURES.items()
+    ]
+
+
+def _cell(group: Performance, field: str, style: str) -> str:
+    if (value := getattr(group, field)) is None:
+        return "-"
+    bounds = ", ".join(format(bound, style) for bound in group.intervals.get(field, ()))
+    return f"{value:{style}} [{bounds}]" if bounds else format(value, style)
+
+
+def anova_sentence(anova: Anova) -> str:
+    return (
+        f"Accuracy across conditions: F({anova.df_between}, {anova.df_within}) = "
+        f"{anova.f:.2f}, p = {anova.p:.2g}"
+    )
+
+
+def tukey_table(anova: Anova) -> list[list[str]]:
+    """The header, then a row per pair of conditions."""
+    return [["Tukey's HSD", "difference [95% interval]", "p"]] + [
+        [
+            f"{pair.first} less {pair.second}",
+            f"{pair.difference:.3f} [{pair.interval[0]:.3f}, {pair.interval[1]:.3f}]",
+            f"{pair.p:.2g}" if pair.p >= 1e-4 else "< 0.0001",
+        ]
+        for pair in anova.pairs
+    ]

@@ -1,0 +1,192 @@
+"""Accuracy and agreement against depth. Each function takes rows of `point_table`."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+from matplotlib.ticker import MaxNLocator
+from numpy.polynomial import Polynomial
+from numpy.typing import ArrayLike
+
+from howdeep_analysis.agreement.results import Agreement, Estimate
+from howdeep_analysis.report.figure_style import (
+    COLOURS,
+    FAINT,
+    GREY,
+    INK,
+    ONE_COLUMN,
+    TWO_COLUMNS,
+    label,
+    new_figure,
+    pen,
+)
+
+Legend = dict[str, Any]
+"""Label -> the artist, or artists, that stand for it."""
+
+_DEGREES = {"accuracy": 2, "rho": 3}  # As in the paper.
+_RHO_LABEL = "Agreement with people (Spearman's rho)"
+_ACCURACY_LABEL = "Accuracy (fraction correct)"
+
+
+def by_depth(table: pd.DataFrame, column: str, people: Estimate) -> Figure:
+    """The paper's Figure 3a (`accuracy`) or 3b (`rho`): all models, the controls and people."""
+    figure = new_figure(ONE_COLUMN, 2.6)
+    axes = figure.subplots()
+    legend: Legend = {}
+    controls: Legend = {}
+    models = table["model"][table["control"] == ""].unique()
+    for index, model in enumerate(models):
+        style, own = pen(index), table[table["model"] == model]
+        rows = own[own["control"] == ""]
+        legend[label(model, 22)] = _fitted(axes, rows["depth"], rows[column], column, style)
+        if column == "rho" and (
+            index == 0 or len(models) == 2
+        ):  # More bands would hide the points.
+            _band(axes, rows["depth"], rows["rho_low"], rows["rho_high"], style["color"])
+        if (own["control"] == "seed").any():
+            spread = own[own["control"].isin(["", "seed"])].groupby("layer", sort=False)
+            low, high = spread[column].min(), spread[column].max()
+            axes.vlines(rows["depth"], low, high, color=style["color"], linewidth=0.9)
+            controls["range over unit samples"] = Line2D(
+                [], [], color=GREY, marker="|", ms=6, ls=""
+            )
+        untrained = table[
+            (table["control"] == "untrained") & (table["model"] == f"untrained:{model}")
+        ]
+        for name, control, dashes in (
+            ("untrained", untrained, "--"),
+            ("shuffled labels", own[own["control"] == "shuffled"], ":"),
+        ):
+            if len(control):
+                thin: dict[str, Any] = {"ls": dashes, "lw": 0.8, "marker": ".", "ms": 2}
+                faded = {"color": style["color"], "alpha": 1 if len(models) == 1 else 0.45}
+                axes.plot(control["depth"], control[column], **faded, **thin)
+                controls[name] = Line2D([], [], color=GREY, **thin)
+    for value in table[column][table["control"] == "pixels"].dropna():
+        (controls["pixels"],) = axes.plot(0, value, "x", color=INK)
+    legend |= _level(axes, people, "people" if column == "accuracy" else "noise ceiling")
+    axes.axhline(0.5 if column == "accuracy" else 0, color=FAINT, linewidth=0.6, zorder=0)
+    axes.set(xlim=(-0.04, 1.04), xlabel="Relative depth")
+    axes.set_ylabel(_ACCURACY_LABEL if column == "accuracy" else _RHO_LABEL)
+    return _with_legend(figure, legend | controls)
+
+
+def by_layer(rows: pd.DataFrame, people: Estimate) -> Figure:
+    """The paper's Figure 3c: one model's accuracy and agreement, layer by layer."""
+    figure, axes, x = _layer_axes(rows)
+    blue, red = COLOURS[:2]
+    _band(axes, x, rows["rho_low"], rows["rho_high"], blue)
+    legend = {"agreement": _fitted(axes, x, rows["rho"], "rho", pen(0))}
+    axes.set_ylabel(_RHO_LABEL, color=blue)
+    if rows["tied"].any():
+        ring: dict[str, Any] = {"ms": 7, "mfc": "none", "color": blue}
+        tied = rows["tied"].to_numpy()
+        (legend["may be the peak"],) = axes.plot(x[tied], rows["rho"][tied], "o", **ring)
+    right = axes.twinx()
+    assert isinstance(right, Axes)
+    right.spines["right"].set_visible(True)
+    right.set_ylabel(_ACCURACY_LABEL, color=red)
+    legend["accuracy"] = _fitted(right, x, rows["accuracy"], "accuracy", pen(1))
+    legend |= _level(right, people, "people's accuracy", red)
+    _confine(axes, 0, 0.62)
+    _confine(right, 0.45, 1)
+    return _with_legend(figure, legend)
+
+
+def _confine(axes: Axes, bottom: float, top: float) -> None:
+    """Gives the data only this part of the height, so that two curves do not hide each other."""
+    low, high = axes.get_ylim()
+    ticks = MaxNLocator(5, steps=[1, 2, 5, 10]).tick_values(low, high)
+    axes.set_yticks([tick for tick in ticks if low <= tick <= high])
+    span = (high - low) / (top - bottom)
+    axes.set_ylim(low - bottom * span, high + (1 - top) * span)
+
+
+def other_measures(rows: pd.DataFrame) -> Figure:
+    names = {
+        "rho": "all images",
+        "rho_targets": "targets only",
+        "rho_distractors": "distractors only",
+        "rho_unadjusted": "unadjusted",
+        "rho_rt": "against reaction time",
+    }
+    figure, axes, x = _layer_axes(rows)
+    legend: Legend = {}
+    for index, (column, name) in enumerate(names.items()):
+        if rows[column].notna().any():
+            (legend[name],) = axes.plot(x, rows[column], lw=0.8, **pen(index))
+    axes.axhline(0, color=FAINT, linewidth=0.6, zorder=0)
+    axes.set_ylabel("Spearman's rho")
+    return _with_legend(figure, legend)
+
+
+def by_condition(rows: pd.DataFrame, agreement: Agreement) -> Figure:
+    figure, axes, x = _layer_axes(rows)
+    artists: list[Artist] = []
+    for index, condition in enumerate(agreement.conditions):
+        estimates = [condition.rho[row] for row in rows.index]
+        value, low, high = np.array([(e.value, e.low, e.high) for e in estimates], float).T
+        _band(axes, x, low, high, pen(index)["color"], 0.3 / len(agreement.conditions))
+        artists += axes.plot(x, value, lw=0.8, **pen(index))
+    axes.set_ylabel(_RHO_LABEL)
+    names = [label(condition.condition, 22) or "(none)" for condition in agreement.conditions]
+    return _add_legend(figure, artists, names)
+
+
+def _layer_axes(rows: pd.DataFrame) -> tuple[Figure, Axes, Any]:
+    names = [label(name) for name in rows["layer"]]
+    width = ONE_COLUMN if len(names) <= 20 else TWO_COLUMNS
+    figure = new_figure(width, 2.3 + 0.055 * max(map(len, names)))
+    axes, x = figure.subplots(), np.arange(len(names))
+    step = 1 + len(names) // 55
+    axes.set_xticks(x[::step], names[::step], rotation=90)
+    axes.set_xlim(-0.6, len(names) - 0.4)
+    return figure, axes, x
+
+
+def _fitted(axes: Axes, x: ArrayLike, y: ArrayLike, column: str, style: dict[str, Any]) -> Any:
+    """The points, and a polynomial if there are too many of them for it to pass through all."""
+    known = ~np.isnan(np.asarray(y, float))
+    x, y = np.asarray(x, float)[known], np.asarray(y, float)[known]
+    if len(set(x)) <= _DEGREES[column] + 1:
+        return axes.plot(x, y, zorder=3, **style)[0]
+    line_x, line_y = Polynomial.fit(x, y, _DEGREES[column]).linspace(60)
+    (line,) = axes.plot(line_x, line_y.clip(-1, 1), color=style["color"])
+    return line, axes.plot(x, y, linestyle="", zorder=3, **style)[0]
+
+
+def _band(axes: Axes, x: Any, low: Any, high: Any, colour: str, opacity: float = 0.14) -> None:
+    if len(x) == 1:
+        axes.vlines(x, low, high, color=colour, alpha=2 * opacity, linewidth=6)
+    else:
+        axes.fill_between(x, low, high, color=colour, alpha=opacity, linewidth=0)
+
+
+def _level(axes: Axes, estimate: Estimate, name: str, colour: str = GREY) -> Legend:
+    if estimate.value is None:
+        return {}
+    line = axes.axhline(estimate.value, color=colour, linewidth=0.7, zorder=1)
+    if estimate.low is None or estimate.high is None:
+        return {name: line}
+    shade: dict[str, Any] = {"color": colour, "alpha": 0.15, "linewidth": 0}
+    axes.axhspan(estimate.low, estimate.high, zorder=0, **shade)
+    return {name: (Patch(**shade), line)}
+
+
+def _with_legend(figure: Figure, legend: Legend) -> Figure:
+    return _add_legend(figure, list(legend.values()), list(legend))
+
+
+def _add_legend(figure: Figure, artists: list[Any], names: list[str]) -> Figure:
+    """Below the axes, which keep their size however long it is."""
+    if names:
+        columns = 2 if figure.get_figwidth() == ONE_COLUMN else 4
+        figure.legend(artists, names, loc="outside lower center", ncols=columns)
+        figure.set_figheight(figure.get_figheight() + 0.1 + 0.15 * -(-len(names) // columns))
+    return figure

@@ -1,0 +1,131 @@
+"""Draws the figures, report.html and methods.md from a folder's results.json and tables alone."""
+
+import base64
+import re
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
+from matplotlib.figure import Figure
+from pydantic import ValidationError
+
+from howdeep_analysis.report import behavior_tables, curve_figures, image_figures
+from howdeep_analysis.report.figure_style import ONE_COLUMN, house_style, save
+from howdeep_analysis.report.sentences import gaps, in_words
+from howdeep_analysis.results import OTHER_CORRELATIONS, Results, human_accuracy, point_table
+from howdeep_proto.analysis_folder import (
+    FIGURES,
+    REPORT,
+    RESULTS,
+    Analysis,
+    figure_name,
+    new_analysis_folder,
+    read_analysis,
+)
+from howdeep_proto.errors import InputError, validation_message
+from howdeep_proto.progress import Progress, silent
+
+_TEMPLATES = Environment(
+    loader=PackageLoader("howdeep_analysis.report"),
+    autoescape=select_autoescape(["html"]),
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_TEMPLATES.filters |= {
+    "in_words": in_words,
+    "summary_table": behavior_tables.summary_table,
+    "anova_sentence": behavior_tables.anova_sentence,
+    "tukey_table": behavior_tables.tukey_table,
+    "count": "{:,}".format,
+    "fixed": lambda value, digits=2: "n/a" if pd.isna(value) else f"{value:.{digits}f}",
+}
+_MARKDOWN = re.compile(r"[\\`*<>\[\]&$~]|\b_|_\b")
+
+
+def redraw(folder: Path) -> None:
+    analysis = read_analysis(folder)
+    with new_analysis_folder(folder) as draft:
+        draw_report(analysis, draft)
+
+
+def draw_report(analysis: Analysis, draft: Path, progress: Progress = silent) -> None:
+    try:
+        results = Results.model_validate(analysis.results)
+    except ValidationError as error:
+        raise InputError(
+            f"{RESULTS} is damaged ({validation_message(error.errors())}). Run `howdeep analyze` "
+            "again."
+        ) from None
+    table = point_table(results.points, results.agreement)
+    plans = _plan_figures(results, table, analysis)
+    figures: dict[tuple[str, str], dict[str, object]] = {}
+    folder = draft / FIGURES
+    folder.mkdir()
+    with house_style():
+        for (kind, model), plan in plans.items():
+            progress("Figures", len(figures), len(plans))
+            name, figure = figure_name(kind, model), plan()
+            save(figure, folder, name)
+            figures[kind, model] = {
+                "name": name,
+                "wide": figure.get_figwidth() > ONE_COLUMN,
+                "svg": base64.b64encode((folder / f"{name}.svg").read_bytes()).decode(),
+            }
+    progress("Figures", len(figures), len(plans))
+
+    values: dict[str, Any] = dict(results) | {"table": table.to_dict("records")}
+    methods = " ".join(_TEMPLATES.get_template("methods.txt").render(values).split())
+    page = _TEMPLATES.get_template(REPORT).render(
+        values,
+        figures=figures,
+        methods=methods,
+        gaps=gaps(results.agreement, [*OTHER_CORRELATIONS, "error_consistency"]),
+    )
+    (draft / REPORT).write_text(page, encoding="utf-8")
+    markdown = _MARKDOWN.sub(r"\\\g<0>", methods)
+    (draft / "methods.md").write_text(f"# Methods\n\n{markdown}\n", encoding="utf-8")
+
+
+def _plan_figures(
+    results: Results, table: pd.DataFrame, analysis: Analysis
+) -> dict[tuple[str, str], Callable[[], Figure]]:
+    """By kind and, where each model has its own, by model."""
+    agreement, accuracy = results.agreement, human_accuracy(results.behavior)
+    ceiling = agreement.reliability.ceiling
+    plans: dict[tuple[str, str], Callable[[], Figure]] = {
+        ("accuracy", ""): partial(curve_figures.by_depth, table, "accuracy", accuracy),
+        ("agreement", ""): partial(curve_figures.by_depth, table, "rho", ceiling),
+    }
+    for verdict in agreement.verdicts:
+        model = verdict.model
+        rows = table[(table["control"] == "") & (table["model"] == model)]
+        scores = _scores_of(model, rows, analysis)
+        plans["layers", model] = partial(curve_figures.by_layer, rows, accuracy)
+        plans["measures", model] = partial(curve_figures.other_measures, rows)
+        plans["scores", model] = partial(
+            image_figures.human_against_model, rows, scores, analysis.images
+        )
+        if agreement.conditions:
+            plans["conditions", model] = partial(curve_figures.by_condition, rows, agreement)
+    if results.rt:
+        plans["rt", ""] = partial(image_figures.reaction_times, results.rt)
+    if results.gallery.images:
+        plans["disagreements", ""] = partial(image_figures.disagreements, results.gallery)
+    return plans
+
+
+def _scores_of(model: str, rows: pd.DataFrame, analysis: Analysis) -> pd.DataFrame:
+    """(images, layers), joined by name: the tables may have been sorted since they were written."""
+    scores = analysis.scores[analysis.scores["model"] == model]
+    scores = scores.drop_duplicates(["image", "layer"], keep=False)
+    wide = scores.pivot(index="image", columns="layer", values="score")
+    wide = wide.reindex(index=analysis.images["image"], columns=rows["layer"])
+    if wide.isna().any(axis=None) or len(wide) != analysis.results["agreement"]["images"]:
+        raise InputError(
+            f"scores.csv and images.csv no longer match {RESULTS}. Run `howdeep analyze` again."
+        )
+    return wide

@@ -1,0 +1,59 @@
+"""The few pictures that the report shows. results.json keeps them, so a redraw needs no images."""
+
+import base64
+import io
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from PIL import Image
+
+from howdeep_analysis.curves import Network
+from howdeep_analysis.results import Disagreement, Thumbnail
+from howdeep_analysis.scoring.model_scores import LabelledImages
+from howdeep_proto.images.folders import ImageFile
+from howdeep_proto.images.pixels import network_input
+
+PER_ROW = 6
+
+
+def disagreements(
+    images: Sequence[ImageFile],
+    human: NDArray[np.float64],
+    model: NDArray[np.float64],
+    network: Network,
+) -> list[Disagreement]:
+    """The images on which the two differ most, either way, with both scaled from 0 to 1."""
+    # Not people's ranks: near the ceiling, one slip would make an image rank as a hard one.
+    ease_for_people = (human - human.min()) / (np.ptp(human) or 1)
+    gap = ease_for_people - pd.Series(model).rank(pct=True).to_numpy()
+    order = np.argsort(gap, kind="stable")
+    chosen = [index for index in order[::-1][:PER_ROW] if gap[index] > 0]
+    chosen += [index for index in order[:PER_ROW] if gap[index] < 0]
+    return [
+        Disagreement(
+            image=images[index].name,
+            jpeg=_jpeg(images[index], network),
+            easier_for="people" if gap[index] > 0 else "model",
+            human_score=human[index],
+            model_score=model[index],
+        )
+        for index in chosen
+    ]
+
+
+def network_inputs(stimuli: LabelledImages, network: Network) -> list[Thumbnail]:
+    """Targets and distractors, spread evenly over the names."""
+    chosen: list[ImageFile] = []
+    for members in (np.flatnonzero(stimuli.is_target), np.flatnonzero(~stimuli.is_target)):
+        parts = np.array_split(members, min(PER_ROW // 2, len(members)))
+        chosen += [stimuli.images[part[0]] for part in parts]
+    return [Thumbnail(image=image.name, jpeg=_jpeg(image, network)) for image in chosen]
+
+
+def _jpeg(image: ImageFile, network: Network) -> str:
+    pixels = network_input(image.read(), image.name, network.spec, network.input)
+    file = io.BytesIO()
+    Image.fromarray(pixels).save(file, "JPEG", quality=85)
+    return base64.b64encode(file.getvalue()).decode()

@@ -1,0 +1,1 @@
+"""From images and a source of features to each layer's scores."""

@@ -1,0 +1,1 @@
+"""The HTTP app, and analyses as durable jobs."""

@@ -1,0 +1,108 @@
+"""The analysis service's HTTP app."""
+
+import errno
+from typing import Annotated, Any
+from zipfile import ZipFile
+
+from fastapi import FastAPI, File, Path, Request, Response, UploadFile
+from fastapi.responses import FileResponse
+from sqlalchemy.exc import OperationalError
+
+from howdeep_analysis.service.job_queue import JobQueue
+from howdeep_analysis.service.job_runner import JobRunner
+from howdeep_analysis.service.job_store import JobStore
+from howdeep_proto.analysis_folder import REPORT, RESULTS
+from howdeep_proto.contract.jobs import Digests, Job, JobId, JobList, Submission
+from howdeep_proto.contract.source import FeatureSource
+from howdeep_proto.errors import ConflictError, NotFoundError, TooLargeError, UnavailableError
+from howdeep_proto.server.gate import error_reply
+from howdeep_proto.server.serving import service_app
+from howdeep_proto.settings import Settings
+
+Id = Annotated[JobId, Path()]
+
+
+def create_app(settings: Settings, source: FeatureSource, worker: str | None = None) -> FastAPI:
+    """`worker` is a name that this process will have again after a restart, and no other has.
+
+    Without one no database is opened, and the app serves only to describe itself.
+    """
+    store = JobStore(settings.home.resolve() / "jobs")
+    queue = JobQueue(store, JobRunner(store, source, settings))
+    if worker:
+        url = settings.database_url
+        queue.start(url.get_secret_value() if url else None, worker)
+    app = service_app("howdeep analysis", settings, queue.is_ready)
+
+    @app.exception_handler(OperationalError)
+    async def database_fails(request: Request, error: OperationalError) -> Response:
+        return error_reply(UnavailableError.status, "The database of jobs fails. Try again later.")
+
+    @app.exception_handler(OSError)
+    async def disk_fails(request: Request, error: OSError) -> Response:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise error
+        return error_reply(TooLargeError.status, "The server's disk is full. Delete old jobs.")
+
+    @app.post("/uploads/lacking", summary="Which of these files the service does not have")
+    def lacking(asked: Digests) -> Digests:
+        return Digests(digests=store.lacking(asked.digests))
+
+    @app.post("/uploads", summary="Store files, each named by its SHA-256", status_code=204)
+    def upload(files: Annotated[list[UploadFile], File()]) -> None:
+        for file in files:
+            store.add_upload(file.filename or "", file.file)
+
+    @app.post("/jobs", summary="Submit an analysis; 409 until its files are uploaded")
+    def submit(submission: Submission) -> Job:
+        return queue.submit(submission)
+
+    @app.get("/jobs", summary="Every job")
+    def jobs() -> JobList:
+        return JobList(jobs=queue.jobs())
+
+    @app.get("/jobs/{id}", summary="A job's state and progress")
+    def job(id: Id) -> Job:
+        return queue.job(id)
+
+    @app.post("/jobs/{id}/cancel", summary="Stop a job that is queued or running")
+    def cancel(id: Id) -> Job:
+        return queue.cancel(id)
+
+    @app.delete("/jobs/{id}", summary="Remove a job, its results and uploads", status_code=204)
+    def delete(id: Id) -> None:
+        queue.delete(id)
+
+    def check_finished(id: str) -> None:
+        if (state := queue.job(id).state) != "finished":
+            raise ConflictError(f"The job {id} has no results: its state is {state}.")
+        if not store.archive(id).exists():
+            raise NotFoundError(f"The server has lost the results of {id}. Submit it again.")
+
+    def member(id: str, name: str) -> bytes:
+        check_finished(id)
+        with ZipFile(store.archive(id)) as archive:
+            if name not in archive.namelist():
+                raise NotFoundError(f"The job {id} has no {name}. Submit it with `draw`.")
+            return archive.read(name)
+
+    @app.get("/jobs/{id}/archive", summary="The analysis folder", **_sending("application/zip"))
+    def archive(id: Id) -> Response:
+        check_finished(id)
+        return FileResponse(store.archive(id), media_type="application/zip", filename=f"{id}.zip")
+
+    @app.get("/jobs/{id}/results", summary="Its results.json", **_sending("application/json"))
+    def results(id: Id) -> Response:
+        return Response(member(id, RESULTS), media_type="application/json")
+
+    @app.get("/jobs/{id}/report", summary="Its report.html", **_sending("text/html"))
+    def report(id: Id) -> Response:
+        # The page quotes users' text, so it gets none of this origin's rights.
+        headers = {"Content-Security-Policy": "sandbox allow-downloads"}
+        return Response(member(id, REPORT), media_type="text/html", headers=headers)
+
+    return app
+
+
+def _sending(media_type: str) -> dict[str, Any]:
+    return {"response_class": Response, "responses": {200: {"content": {media_type: {}}}}}

@@ -1,0 +1,116 @@
+"""Runs one stored job, and says when two submissions are the same work."""
+
+import hashlib
+import logging
+import time
+from importlib.metadata import version
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from zipfile import ZIP_DEFLATED, ZipFile
+
+import howdeep_analysis
+import howdeep_proto
+from howdeep_analysis.curves import plan_networks
+from howdeep_analysis.pipeline import run_analysis
+from howdeep_analysis.service.job_store import JobStore
+from howdeep_proto.contract.jobs import Submission
+from howdeep_proto.contract.source import FeatureSource
+from howdeep_proto.errors import ConflictError, HowdeepError, UnavailableError
+from howdeep_proto.files.memo import key_of
+from howdeep_proto.images.folders import ImageFile, TrialFiles
+from howdeep_proto.progress import Progress
+from howdeep_proto.settings import Settings
+
+log = logging.getLogger("howdeep")
+
+EXTRACTOR_PATIENCE_S = 15 * 60
+_LIBRARIES = ("numpy", "scipy", "pandas", "pillow", "matplotlib", "torch")
+
+
+def _software_digest() -> str:
+    """Of the code itself: two installs from git may differ and have one version number."""
+    digest = hashlib.sha256(repr([version(name) for name in _LIBRARIES]).encode())
+    for package in (howdeep_analysis, howdeep_proto):
+        for path in sorted(Path(package.__path__[0]).rglob("*.*")):
+            if path.is_file() and "__pycache__" not in path.parts:
+                digest.update(path.read_bytes())
+    return digest.hexdigest()
+
+
+class JobRunner:
+    def __init__(self, store: JobStore, source: FeatureSource, settings: Settings) -> None:
+        self._store, self._source, self._settings = store, source, settings
+        self._software = _software_digest()
+
+    def key(self, submission: Submission) -> str:
+        """A hash of all that decides the result. Raises for an unknown model or layer."""
+        networks = [
+            (self._source.provenance(it.spec.model, it.spec.layers).model_dump(), repr(it.input))
+            for it in plan_networks(self._source, submission.options)
+        ]
+        return key_of(self._software, networks, submission.model_dump())
+
+    def run(self, job: str, progress: Progress) -> str:
+        """Writes the job's archive, and returns the key that it has now."""
+        submission = self._store.submission(job)
+        self._verify(submission, progress)
+        give_up_at = None
+        while True:
+            started = time.monotonic()
+            try:
+                self._analyze(submission, progress, self._store.archive(job))
+                return self.key(submission)
+            except UnavailableError as error:
+                # After a long stretch of work this is another outage, not the same one.
+                if give_up_at is None or time.monotonic() - started > EXTRACTOR_PATIENCE_S:
+                    give_up_at = time.monotonic() + EXTRACTOR_PATIENCE_S
+                if time.monotonic() >= give_up_at:
+                    raise HowdeepError(f"Gave up waiting for the extractor. {error}") from error
+                log.warning("Waiting for the extractor. %s", error)
+                time.sleep(1)
+                progress(*_checked(submission))  # The chance to cancel.
+
+    def _verify(self, submission: Submission, progress: Progress) -> None:
+        """A table cut short by a power failure would still give numbers."""
+        stage, _, total = _checked(submission)
+        damaged = 0
+        for done, digest in enumerate(submission.digests(), 1):
+            path = self._store.upload(digest)
+            if not path.exists() or hashlib.sha256(path.read_bytes()).hexdigest() != digest:
+                path.unlink(missing_ok=True)
+                damaged += 1
+            progress(stage, done, total)
+        if damaged:
+            raise ConflictError(
+                f"{damaged:,} of its files were lost or damaged on the server. Submit it again."
+            )
+
+    def _analyze(self, submission: Submission, progress: Progress, archive: Path) -> None:
+        def paths(folder: dict[str, str]) -> dict[str, Path]:
+            return {name: self._store.upload(folder[name]) for name in sorted(folder)}
+
+        def images(folder: dict[str, str]) -> list[ImageFile]:
+            return [ImageFile(name, path) for name, path in paths(folder).items()]
+
+        with TemporaryDirectory(dir=archive.parent) as scratch:
+            out, draft = Path(scratch, "analysis"), Path(scratch, archive.name)
+            run_analysis(
+                images(submission.images),
+                images(submission.train) if submission.train else None,
+                TrialFiles(paths(submission.trials), list(submission.passed_over)),
+                submission.options,
+                self._source,
+                self._settings,
+                progress,
+                out,
+                submission.draw,
+            )
+            with ZipFile(draft, "w", ZIP_DEFLATED, compresslevel=1) as bundle:
+                for path in sorted(out.rglob("*")):
+                    bundle.write(path, path.relative_to(out))
+            draft.replace(archive)
+
+
+def _checked(submission: Submission) -> tuple[str, int, int]:
+    total = len(submission.digests())
+    return "Checking the uploads", total, total

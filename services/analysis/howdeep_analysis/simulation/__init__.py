@@ -1,0 +1,1 @@
+"""Simulated observers, and the power of a study."""

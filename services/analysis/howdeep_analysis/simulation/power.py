@@ -1,0 +1,95 @@
+"""Simulated studies on real stimuli: one to keep, or many to see how often the truth is found."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from howdeep_analysis.agreement.correlations import Study
+from howdeep_analysis.agreement.findings import judge
+from howdeep_analysis.agreement.ranks import Array
+from howdeep_analysis.agreement.results import Curve
+from howdeep_analysis.scoring.model_scores import LabelledImages, LayerScores
+from howdeep_analysis.simulation.observers import deal_images, simulate_trials
+from howdeep_proto.errors import InputError, TooLargeError
+from howdeep_proto.options.observers import Simulation
+from howdeep_proto.progress import Progress, silent
+
+MAX_SIMULATED_TRIALS = 10_000_000
+_DRAWS = 500
+
+
+@dataclass(frozen=True)
+class Power:
+    """Each figure is a mean over the simulated studies of one size."""
+
+    participants: int
+    accuracy: float
+    rho: float
+    """At the planted layer; 0 in a study in which it can't be computed."""
+    drop_found: float
+    peak_near: float
+    """The peak was the planted layer or one next to it."""
+    layers_tied: float
+
+
+def check_design(images: int, participants: int, sets: int) -> None:
+    if participants < sets or images < 2 * sets:
+        raise InputError(
+            f"Can't share {participants} participants and {images} images among {sets} sets. Each "
+            "set needs one participant and two images: raise --participants or lower --sets."
+        )
+    if participants * images > MAX_SIMULATED_TRIALS * sets:
+        raise TooLargeError(
+            f"{participants:,} participants would make over {MAX_SIMULATED_TRIALS:,} trials. "
+            "Lower --participants or raise --sets."
+        )
+
+
+def simulate_study(
+    stimuli: LabelledImages,
+    planted: Array,
+    participants: int,
+    simulation: Simulation,
+    study: int = 0,
+) -> pd.DataFrame:
+    """Trials of observers who go by the `planted` scores."""
+    rng = np.random.default_rng([simulation.seed, study])
+    shown = deal_images(stimuli.is_target, participants, simulation.sets, rng)
+    names = [image.name for image in stimuli.images]
+    return simulate_trials(names, stimuli.is_target, planted, shown, simulation, rng)
+
+
+def power_table(
+    stimuli: LabelledImages,
+    layers: Sequence[LayerScores],
+    planted: LayerScores,
+    sizes: Sequence[int],
+    studies: int,
+    simulation: Simulation,
+    progress: Progress = silent,
+) -> list[Power]:
+    """Puts each study through the verdict of `howdeep analyze`."""
+    names = [each.layer.name for each in layers]
+    curves = [Curve(model="", layer=name, depth=position) for position, name in enumerate(names)]
+    images = pd.Index([image.name for image in stimuli.images])
+    scores = pd.DataFrame(np.column_stack([each.readout.scores for each in layers]), images)
+    is_target = pd.Series(stimuli.is_target, images)
+    position = names.index(planted.layer.name.partition("@")[0])
+    near = names[max(position - 1, 0) : position + 2]
+    table: list[Power] = []
+    for participants in sizes:
+        outcomes = []
+        for study in range(studies):
+            trials = simulate_study(
+                stimuli, planted.readout.scores, participants, simulation, study
+            )
+            rho = Study(trials, scores, is_target, _DRAWS, study).rho()
+            [verdict] = judge(curves, rho).verdicts
+            levels = trials["correct"].mean(), rho.estimates[position].value or 0
+            found = verdict.finding == "drop", verdict.peak in near, len(verdict.tied)
+            outcomes.append((*levels, *found))
+            progress("Simulating studies", len(table) * studies + study + 1, len(sizes) * studies)
+        table.append(Power(participants, *np.mean(outcomes, axis=0).tolist()))
+    return table

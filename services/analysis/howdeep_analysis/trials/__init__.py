@@ -1,0 +1,1 @@
+"""Trial files as people have them -> one tidy table and an audit."""

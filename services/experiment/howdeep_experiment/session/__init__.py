@@ -1,0 +1,1 @@
+"""The task in participants' browsers, and its trials."""

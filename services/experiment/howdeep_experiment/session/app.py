@@ -1,0 +1,124 @@
+"""The web app that participants reach. It has no route that reads another person's data."""
+
+import logging
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import Annotated
+
+from fastapi import FastAPI, Header, Request, Response
+from fastapi.staticfiles import StaticFiles
+from filelock import FileLock, Timeout
+
+from howdeep_experiment.session.exchange import Joining, Result, Standing, Welcome
+from howdeep_experiment.session.study import Study
+from howdeep_experiment.stimuli.stimulus_folder import DATABASE, read_index
+from howdeep_experiment.text_files import read_text
+from howdeep_proto.errors import ConflictError, InputError, NotFoundError, UnavailableError
+from howdeep_proto.limits import MEGABYTE
+from howdeep_proto.options.experiment import PageOptions, TaskOptions
+from howdeep_proto.server.gate import is_loopback
+from howdeep_proto.server.serving import reply_to_errors, require_free_port, run
+
+log = logging.getLogger("howdeep")
+
+MAX_BODY_BYTES = 2 * MEGABYTE
+INSTRUCTIONS = (
+    "Keep your eyes on the cross. A picture will flash there for a moment. "
+    "Say what it showed as fast and as accurately as you can."
+)
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+        "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+        "require-trusted-types-for 'script'"
+    ),
+    "Referrer-Policy": "no-referrer",  # The address holds the participant's id.
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-store",
+}
+
+Token = Annotated[str, Header(alias="Howdeep-Token", pattern=r"^[0-9a-f]{64}$")]
+"""A secret that the participant's browser makes up and keeps."""
+
+
+def experiment_app(study: Study) -> FastAPI:
+    app = FastAPI(
+        openapi_url=None,
+        max_body_size=MAX_BODY_BYTES,
+        telemetry={"auto_configure": False, "tracing": False, "metrics": False, "logs": False},
+    )
+    reply_to_errors(app)
+
+    @app.middleware("http")
+    async def add_headers(
+        request: Request, call_next: Callable[[Request], Awaitable[Response]]
+    ) -> Response:
+        response = await call_next(request)
+        response.headers.update(_HEADERS)
+        if response.status_code == UnavailableError.status:
+            log.error("Can't write the study's file. Is the disk full? Browsers keep trying.")
+        return response
+
+    @app.get("/api/welcome")
+    async def welcome() -> Welcome:
+        return study.welcome
+
+    @app.post("/api/join", status_code=204)
+    def join(joining: Joining, token: Token) -> None:
+        study.join(joining.participant, token)
+
+    @app.get("/api/standing")
+    def standing(token: Token) -> Standing:
+        return study.standing(token)
+
+    @app.post("/api/results", status_code=204)
+    def record(results: list[Result], token: Token) -> None:
+        study.record(token, results)
+
+    @app.get("/api/images/{digest}")
+    async def image(digest: str) -> Response:
+        if digest not in study.images:
+            raise NotFoundError("There is no such image.")
+        return Response(study.images[digest], media_type="image/png")
+
+    app.mount("/", StaticFiles(directory=Path(__file__).with_name("page"), html=True))
+    return app
+
+
+def serve_experiment(
+    stimuli: Path,
+    data: Path | None,
+    task: TaskOptions,
+    page: PageOptions,
+    consent: Path,
+    instructions: Path | None,
+    host: str,
+    port: int,
+) -> None:
+    read_index(stimuli)  # Before the lock makes a file in a mistyped folder.
+    texts = _read_words(consent), _read_words(instructions) if instructions else INSTRUCTIONS
+    data = (data or stimuli / DATABASE).resolve()
+    try:
+        # A second server must not rewrite the design under the first.
+        lock = FileLock(data.with_name(f".{data.name}.lock"), timeout=0)
+        held = lock.acquire()
+    except Timeout as error:
+        raise ConflictError(
+            f"Another `howdeep experiment` is serving {str(data)!r}. Stop it, or name another "
+            "--data file."
+        ) from error
+    with held:
+        require_free_port(host, port)
+        app = experiment_app(Study(data, stimuli, task, page, *texts))
+        address = f"[{host}]" if ":" in host else host
+        print(f"Trials go to {data}")
+        print(f"The link is http://{address}:{port}/?{page.id_parameter[0]}=ID", flush=True)
+        if not is_loopback(host):
+            log.warning("This is plain HTTP. Put it behind HTTPS before you invite participants.")
+        run(app, host, port)
+
+
+def _read_words(path: Path) -> str:
+    if text := read_text(path).strip():
+        return text
+    raise InputError(f"{str(path)!r} is empty. Write the text that participants should read.")

@@ -1,0 +1,106 @@
+"""The SQLite file that holds a study: its design, its participants and their trials."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from howdeep_experiment.stimuli.stimulus_folder import DATABASE
+from howdeep_proto.errors import InputError, NotFoundError, UnavailableError
+from howdeep_proto.options.experiment import STUDY_APPLICATION_ID
+
+FORMAT_VERSION = 1
+
+_SCHEMA = f"""
+BEGIN;
+PRAGMA application_id = {STUDY_APPLICATION_ID};
+PRAGMA user_version = {FORMAT_VERSION};
+CREATE TABLE study (
+    id TEXT NOT NULL,
+    task TEXT NOT NULL,  -- JSON
+    folder TEXT  -- where the stimuli were last served from
+);
+CREATE TABLE stimuli (
+    name TEXT PRIMARY KEY,
+    label TEXT NOT NULL,
+    is_target INTEGER NOT NULL,
+    set_number INTEGER NOT NULL,  -- 0 is the practice
+    sha256 TEXT NOT NULL
+);
+CREATE TABLE texts (
+    id INTEGER PRIMARY KEY,
+    consent TEXT NOT NULL,
+    instructions TEXT NOT NULL,
+    UNIQUE (consent, instructions)
+);
+CREATE TABLE participants (
+    id TEXT PRIMARY KEY,
+    token_sha256 TEXT UNIQUE,  -- NULL: released for another browser
+    texts INTEGER NOT NULL REFERENCES texts,  -- what they agreed to
+    set_number INTEGER NOT NULL,
+    target_key TEXT NOT NULL,
+    distractor_key TEXT NOT NULL,
+    code TEXT NOT NULL,
+    consented_at TEXT NOT NULL DEFAULT CURRENT_TIMESTAMP,
+    active_at TEXT NOT NULL DEFAULT CURRENT_TIMESTAMP,
+    finished_at TEXT
+);
+CREATE TABLE trials (
+    participant TEXT NOT NULL REFERENCES participants,
+    number INTEGER NOT NULL,
+    block INTEGER NOT NULL,  -- 0 is the practice
+    image TEXT NOT NULL REFERENCES stimuli,
+    fixation_ms INTEGER NOT NULL,
+    deadline_ms INTEGER NOT NULL,
+    outcome TEXT,  -- answered, timeout or interrupted; NULL until the trial has run
+    key TEXT,
+    correct INTEGER,
+    rt_ms REAL,
+    exposure_ms REAL,
+    frame_ms REAL,
+    PRIMARY KEY (participant, number)
+) WITHOUT ROWID;
+COMMIT;
+"""
+
+
+def find_database(path: Path) -> Path:
+    """`path` is the file, or the stimulus folder that holds it under its default name."""
+    path = path / DATABASE if path.is_dir() else path
+    if not path.is_file():
+        raise NotFoundError(
+            f"There is no study at {str(path)!r}. Name the stimulus folder, or the --data file."
+        )
+    return path
+
+
+@contextmanager
+def transaction(path: Path, create: bool = False) -> Iterator[sqlite3.Connection]:
+    """All of the block is on disk when it ends, or none of it.
+
+    There is no write-ahead log, whose second file is easily left behind when a study is copied.
+    """
+    uri = f"{path.resolve().as_uri()}?mode={'rwc' if create else 'rw'}"
+    try:
+        with closing(sqlite3.connect(uri, uri=True, timeout=30, isolation_level=None)) as db, db:
+            db.row_factory = sqlite3.Row
+            if create and not db.execute("SELECT 1 FROM sqlite_master").fetchone():
+                db.executescript(_SCHEMA)
+            db.execute("BEGIN IMMEDIATE")
+            _check_format(db, path)
+            yield db
+    except sqlite3.OperationalError as error:
+        raise UnavailableError(
+            f"Can't use {path.name!r} ({error}). Check its folder, its permissions and the disk."
+        ) from error
+    except sqlite3.DatabaseError as error:
+        if type(error) is not sqlite3.DatabaseError:
+            raise
+        raise InputError(f"{path.name!r} is no study, or a damaged one ({error}).") from error
+
+
+def _check_format(db: sqlite3.Connection, path: Path) -> None:
+    if db.execute("PRAGMA application_id").fetchone()[0] != STUDY_APPLICATION_ID:
+        raise InputError(f"{path.name!r} was not written by `howdeep experiment`. Name another.")
+    if db.execute("PRAGMA user_version").fetchone()[0] > FORMAT_VERSION:
+        raise InputError(f"{path.name!r} comes from a newer howdeep. Upgrade it.")

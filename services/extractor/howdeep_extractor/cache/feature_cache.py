@@ -1,0 +1,130 @@
+"""The feature cache: an entry per image and layer. Whatever goes wrong in it is a miss."""
+
+import hashlib
+import logging
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Protocol
+
+from xxhash import xxh3_64_digest, xxh3_64_intdigest
+
+from howdeep_extractor import metrics
+from howdeep_extractor.sampling import Tap
+from howdeep_proto.messages import Floats, Preprocessing, Provenance
+from howdeep_proto.settings import Settings
+
+log = logging.getLogger("howdeep")
+
+_PROBE_SECONDS = 1
+_CHECKSUM_BYTES = 8
+_ENTRIES_PER_CALL = 120
+"""Keeps each call far below a store's timeout, and its data in the CPU's cache."""
+
+
+class StoreError(Exception):
+    """The store is down, frozen or damaged."""
+
+
+class Store(Protocol):
+    def get(self, keys: Sequence[bytes]) -> list[bytes | None]: ...
+
+    def put(self, entries: Mapping[bytes, bytes]) -> None:
+        """A full store drops them quietly: it can still be read."""
+
+    def close(self) -> None: ...
+
+
+def recipe(provenance: Provenance, preprocessing: Preprocessing, tap: Tap) -> bytes:
+    """A hash of everything, other than the image, that changes a layer's numbers."""
+    parts = (
+        provenance.identity,
+        provenance.engine,
+        provenance.device,
+        provenance.precision,
+        provenance.decoder,
+        preprocessing.model_dump_json(),
+        tap.layer.model_dump_json(),
+        (tap.units, tap.seed),
+    )
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:32].encode()
+
+
+def entry_key(image_sha256: str, recipe: bytes) -> bytes:
+    return b"howdeep:1:%b:%b" % (image_sha256.encode(), recipe)
+
+
+def _checksum(key: bytes, values: memoryview) -> bytes:
+    """Seeded by the key, so that a sound entry in the wrong place fails too."""
+    return xxh3_64_digest(values, seed=xxh3_64_intdigest(key))
+
+
+class Cache:
+    def __init__(self, store: Store | None) -> None:
+        self._store = store
+        self._failing = threading.Lock()
+        self._closed = threading.Event()
+        metrics.CACHE_UP.set(store is not None)
+
+    @classmethod
+    def open(cls, settings: Settings) -> "Cache":
+        if settings.redis_url:
+            from howdeep_extractor.cache.redis_store import RedisStore
+
+            return cls(RedisStore(settings.redis_url))
+        from howdeep_extractor.cache.disk_store import DiskStore
+
+        cap = int(settings.cache_gb * 1e9)
+        return cls(DiskStore(settings.home / "cache" / "features.sqlite", cap) if cap else None)
+
+    def read_into(self, keys: Sequence[bytes], rows: Sequence[Floats]) -> list[bool]:
+        """Fills each row from the entry under its key; tells which were there."""
+        hits = [False] * len(keys)
+        for store, part in self._parts(len(keys)):
+            with self._watching(store):
+                for position, entry in enumerate(store.get(keys[part]), part.start):
+                    row = rows[position].data.cast("B")
+                    if isinstance(entry, bytes) and len(entry) == len(row) + _CHECKSUM_BYTES:
+                        row[:] = memoryview(entry)[:-_CHECKSUM_BYTES]
+                        hits[position] = entry[-_CHECKSUM_BYTES:] == _checksum(keys[position], row)
+        metrics.CACHE_LOOKUPS.labels("hit").inc(sum(hits))
+        metrics.CACHE_LOOKUPS.labels("miss").inc(len(keys) - sum(hits))
+        return hits
+
+    def write(self, rows: Mapping[bytes, Floats]) -> None:
+        items = [(key, row.data) for key, row in rows.items()]
+        for store, part in self._parts(len(items)):
+            with self._watching(store):
+                store.put({key: b"".join((row, _checksum(key, row))) for key, row in items[part]})
+
+    def _parts(self, count: int) -> Iterator[tuple[Store, slice]]:
+        for start in range(0, count, _ENTRIES_PER_CALL):
+            if self._store and not self._failing.locked():
+                yield self._store, slice(start, start + _ENTRIES_PER_CALL)
+
+    @contextmanager
+    def _watching(self, store: Store) -> Iterator[None]:
+        """After a failure, requests skip the store until a probe, which delays nobody, succeeds."""
+        try:
+            yield
+        except StoreError as error:
+            if self._failing.acquire(blocking=False):
+                log.warning("The cache fails (%s); working without it until it is back.", error)
+                metrics.CACHE_UP.set(0)
+                threading.Thread(target=self._probe, args=(store,), daemon=True).start()
+
+    def _probe(self, store: Store) -> None:
+        while not self._closed.wait(_PROBE_SECONDS):
+            try:
+                store.get([b"howdeep:probe"])
+            except StoreError:
+                continue
+            log.info("The cache is back.")
+            metrics.CACHE_UP.set(1)
+            self._failing.release()
+            return
+
+    def close(self) -> None:
+        self._closed.set()
+        if self._store:
+            self._store.close()

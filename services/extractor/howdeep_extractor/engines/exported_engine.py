@@ -1,0 +1,178 @@
+"""ONNX Runtime on a graph exported from torch, with the sampling added inside the graph."""
+
+import hashlib
+import logging
+import threading
+from collections.abc import Sequence
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from filelock import FileLock
+from onnx import TensorProto, helper, numpy_helper
+from xxhash import xxh3_64
+
+from howdeep_extractor.engines.engine import (
+    GPU_BATCH_SIZES,
+    DeviceFullError,
+    Engine,
+    padded_size,
+    probe_images,
+    worst_error,
+)
+from howdeep_extractor.engines.onnx_sessions import RUNTIME, Session, open_session
+from howdeep_extractor.models.networks import Network, zoo_versions
+from howdeep_extractor.models.outline import Layer
+from howdeep_extractor.sampling import Tap
+from howdeep_proto import __version__
+from howdeep_proto.images.pixels import Pixels
+from howdeep_proto.messages import Floats
+
+log = logging.getLogger("howdeep")
+
+TOLERANCE = 1e-4
+
+_NO_UNITS = np.empty(0, np.int64)
+
+
+class ExportError(Exception):
+    """Says why this network has no ONNX graph."""
+
+
+class ExportedEngine(Engine):
+    name = "onnx"
+    batch_size = 4
+
+    def __init__(self, network: Network, device: str) -> None:
+        self._network = network
+        self._opening = threading.Lock()
+        # A session holds its own copy of the weights.
+        self._session = lru_cache(maxsize=2)(self._open)
+        key = hashlib.sha256(
+            f"{network.identity} {zoo_versions()} {RUNTIME} {__version__}".encode()
+        )
+        self._path = network.home / "graphs" / key.hexdigest() / "graph.onnx"
+        try:
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            with FileLock(self._path.with_name("lock")):
+                fault = self._stored_or_new_verdict()
+        except OSError as error:
+            raise ExportError(f"its ONNX graph can't be stored ({error.strerror})") from error
+        if fault:
+            raise ExportError(fault)
+        if device != "cpu":
+            self.device, self.lanes, self.batch_size = device, 2, GPU_BATCH_SIZES[-1]
+            self._session.cache_clear()
+            first = Tap.of(network.outline.defaults[0], 1, 0)
+            self.run(probe_images(1, network.outline.input.size), [first])
+
+    def _stored_or_new_verdict(self) -> str:
+        """A verdict counts only for the very files that were checked."""
+        record = self._path.with_name("verdict.txt")
+        checksum, _, fault = record.read_bytes().partition(b"\n") if record.exists() else [b""] * 3
+        if checksum != _checksum(self._path):
+            fault = self._export_and_check().encode()
+            record.write_bytes(_checksum(self._path) + b"\n" + fault)
+        return fault.decode()
+
+    def _export_and_check(self) -> str:
+        """What is wrong with the graph, or nothing."""
+        from howdeep_extractor.engines.exporting import export
+        from howdeep_extractor.engines.torch_engine import TorchEngine
+
+        log.info("Exporting %s to ONNX, once.", self._network.name)
+        outline = self._network.outline
+        taps = [Tap.of(layer, 4096, 0) for layer in outline.defaults]
+        pixels = probe_images(3, outline.input.size)
+        expected = TorchEngine(self._network, "cpu", "float32").run(pixels, taps)
+        try:
+            export(self._network, self._path)
+            # Neither size is the exported example's, so a graph with a fixed batch fails here.
+            error = max(
+                worst_error(self.run(pixels[:count], taps), [rows[:count] for rows in expected])
+                for count in (1, 3)
+            )
+        except (OSError, MemoryError):
+            raise  # Not the network's fault, so not to be remembered.
+        except Exception as failure:
+            return f"its ONNX export failed ({type(failure).__name__})"
+        return "" if error <= TOLERANCE else f"its ONNX graph is off by {error:.1e}"
+
+    def run(self, pixels: Pixels, taps: Sequence[Tap]) -> list[Floats]:
+        layers, count = self._network.outline.defaults, len(pixels)
+        depth = max(layers.index(tap.layer) for tap in taps) + 1
+        with self._opening:
+            session = self._session(depth, any(tap.units == "mean" for tap in taps))
+        if self.device != "cpu":
+            pixels = np.resize(pixels, (padded_size(count), *pixels.shape[1:]))
+        picks = {
+            layer: [tap for tap in taps if tap.layer == layer and tap.units != "mean"]
+            for layer in layers[:depth]
+        }
+        feeds = {
+            f"units of {layer.name}": np.concatenate(
+                [_NO_UNITS, *(tap.indices() for tap in wanted)]
+            )
+            for layer, wanted in picks.items()
+        }
+        try:
+            values = session.run(None, {"pixels": pixels} | feeds)
+        except Exception as error:
+            if "allocate memory" in str(error) or "out of memory" in str(error):
+                raise DeviceFullError from None
+            raise
+        outputs = {
+            output.name: rows for output, rows in zip(session.get_outputs(), values, strict=True)
+        }
+        found = {tap: outputs[f"mean of {tap.layer.name}"] for tap in taps if tap.units == "mean"}
+        for layer, wanted in picks.items():
+            ends = np.cumsum([tap.width for tap in wanted], dtype=int)
+            found |= zip(
+                wanted, np.split(outputs[f"sample of {layer.name}"], ends, 1), strict=False
+            )
+        return [np.ascontiguousarray(found[tap][:count]) for tap in taps]
+
+    def _open(self, depth: int, with_means: bool) -> Session:
+        model = _sampling_model(self._path, self._network.outline.defaults[:depth], with_means)
+        return open_session(model.SerializeToString(), self.device, folder=self._path.parent)
+
+
+def _checksum(graph: Path) -> bytes:
+    digest = xxh3_64()
+    for part in sorted(graph.parent.glob(f"{graph.name}*")):
+        with part.open("rb") as file:
+            while block := file.read(2**20):
+                digest.update(block)
+    return digest.hexdigest().encode()
+
+
+def _sampling_model(path: Path, layers: Sequence[Layer], with_means: bool) -> onnx.ModelProto:
+    """The graph up to the last of `layers`. The units are inputs, so it serves every seed."""
+    model = onnx.load(path, load_external_data=False)
+    graph = model.graph
+    maps = [output.name for output in graph.output]
+    del graph.output[:]
+
+    def add(kind: str, inputs: list[str], output: str, **attributes: Any) -> None:
+        graph.node.append(helper.make_node(kind, inputs, [output], **attributes))
+        if kind != "Flatten":
+            graph.output.append(helper.make_tensor_value_info(output, TensorProto.FLOAT, None))
+
+    for layer, whole in zip(layers, maps, strict=False):
+        flat, units, axes = (f"{part} of {layer.name}" for part in ("flat", "units", "axes"))
+        graph.input.append(helper.make_tensor_value_info(units, TensorProto.INT64, [None]))
+        add("Flatten", [whole], flat)
+        add("Gather", [flat, units], f"sample of {layer.name}", axis=1)
+        if with_means and (mean_axes := Tap(layer, "mean", 0).mean_axes):
+            graph.initializer.append(numpy_helper.from_array(np.array(mean_axes), axes))
+            add("ReduceMean", [whole, axes], f"mean of {layer.name}", keepdims=0)
+    # The runtime would run nodes that feed no output.
+    needed = {output.name for output in graph.output}
+    for position, node in reversed(list(enumerate(graph.node))):
+        if needed.intersection(node.output):
+            needed.update(node.input)
+        else:
+            del graph.node[position]
+    return model

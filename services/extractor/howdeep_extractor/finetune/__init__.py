@@ -1,0 +1,1 @@
+"""Trains a network on the user's classes."""

@@ -1,0 +1,1 @@
+"""Which networks there are, with their layers and weights."""

@@ -1,0 +1,56 @@
+"""Runs a torch network on 8-bit pixels and shows each module's output as it appears."""
+
+import threading
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from howdeep_extractor.models.outline import CALL_MARK
+from howdeep_proto.messages import InputFormat
+
+Visit = Callable[[str, int, Tensor], None]
+"""Gets a module's name, which of its calls this is (from 1), and its output.
+
+It must copy what it keeps: an in-place ReLU or a residual `+=` may overwrite the output next.
+"""
+
+
+def module_call(layer: str) -> tuple[str, int]:
+    name, _, call = layer.partition(CALL_MARK)
+    return name, int(call or 1)
+
+
+class Watched(nn.Module):
+    """Threads may share one."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, network: nn.Module, input: InputFormat) -> None:
+        super().__init__()
+        self.network = network
+        self.register_buffer("mean", 255 * torch.tensor(input.mean), persistent=False)
+        self.register_buffer("std", 255 * torch.tensor(input.std), persistent=False)
+        self._current = threading.local()
+        for name, module in network.named_modules():
+            if name:
+                module.register_forward_hook(partial(self._saw, name))
+
+    def forward(self, pixels: Tensor, visit: Visit | None = None) -> Any:
+        """`pixels` is (images, height, width, 3), so the network gets them channels-last."""
+        self._current.visit, self._current.calls = visit, Counter()
+        try:
+            return self.network(((pixels.float() - self.mean) / self.std).permute(0, 3, 1, 2))
+        finally:
+            self._current.visit = None
+
+    def _saw(self, name: str, module: nn.Module, inputs: Any, output: Any) -> None:
+        self._current.calls[name] += 1
+        if isinstance(output, tuple | list) and output:
+            output = output[0]  # Attention modules add their weights.
+        if self._current.visit and isinstance(output, Tensor) and output.is_floating_point():
+            self._current.visit(name, self._current.calls[name], output)

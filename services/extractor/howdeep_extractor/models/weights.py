@@ -1,0 +1,127 @@
+"""Weight files: fetching, hashing and reading them. Nothing here unpickles code."""
+
+import hashlib
+import logging
+import os
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors import SafetensorError, safe_open
+
+from howdeep_proto.errors import InputError, MissingDependencyError
+from howdeep_proto.files.outputs import new_file
+
+log = logging.getLogger("howdeep")
+
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+
+Array = np.ndarray[Any, Any]
+
+
+@cache
+def fetch(location: str) -> Path:
+    """Published weights, from the libraries' own caches. Only a missing file uses the network."""
+    try:
+        return _from_url(location) if "://" in location else _from_hub(*location.rsplit("/", 1))
+    except Exception as error:  # Each client has errors of its own for each way to fail.
+        raise MissingDependencyError(
+            f"Can't download the weights {location} ({type(error).__name__}). Check the network, "
+            "or fetch the file elsewhere and register it with `howdeep models add`."
+        ) from error
+
+
+def _from_hub(repository: str, file: str) -> Path:
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    cached = try_to_load_from_cache(repository, file)
+    if isinstance(cached, str):
+        return Path(cached)
+    log.info("Downloading the weights %s from Hugging Face, once.", repository)
+    return Path(hf_hub_download(repository, file))
+
+
+def _from_url(url: str) -> Path:
+    from torch import hub
+
+    path = Path(hub.get_dir(), "checkpoints", url.rpartition("/")[2])
+    if not path.exists():
+        log.info("Downloading the weights %s, once.", url)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        stated_hash = hub.HASH_REGEX.search(path.name)
+        hub.download_url_to_file(url, str(path), stated_hash[1] if stated_hash else None)
+    return path
+
+
+def file_sha256(path: Path, home: Path) -> str:
+    """Remembered while the file is untouched: hashing VGG16 takes longer than a cached run."""
+    status = path.stat()
+    state = f"{path.resolve()}:{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+    memo = home / "hashes" / hashlib.sha256(os.fsencode(state)).hexdigest()
+    with suppress(OSError, ValueError):
+        if len(digest := bytes.fromhex(memo.read_text())) == hashlib.sha256().digest_size:
+            return digest.hex()
+    with path.open("rb") as file:
+        digest = hashlib.file_digest(file, "sha256").digest()
+    with suppress(OSError), new_file(memo) as draft:
+        draft.write_text(digest.hex())
+    return digest.hex()
+
+
+class WeightFile(Mapping[str, Array]):
+    """The tensors of a safetensors file or a torch state dict, each read when it is asked for."""
+
+    def __init__(self, path: Path) -> None:
+        self._unreadable = (
+            f"{path.name!r} is damaged, or is neither safetensors nor a plain state dict. "
+            "Fetch it again, or save it with `torch.save(model.state_dict(), FILE)`."
+        )
+        if path.suffix.lower() == ".safetensors":
+            self._open_safetensors(path)
+        else:
+            self._open_state_dict(path)
+
+    def _open_safetensors(self, path: Path) -> None:
+        try:
+            file = safe_open(path, "numpy")
+            slices = {key: file.get_slice(key) for key in file.keys()}  # noqa: SIM118
+        except SafetensorError as error:
+            raise InputError(self._unreadable) from error
+        self.shapes = {key: tuple(part.get_shape()) for key, part in slices.items()}
+        self._read: Callable[[str], Array] = file.get_tensor
+        if any(part.get_dtype() == "BF16" for part in slices.values()):
+            import ml_dtypes  # noqa: F401  (Teaches NumPy the type.)
+
+    def _open_state_dict(self, path: Path) -> None:
+        import torch
+
+        try:
+            state = torch.load(path, "cpu", weights_only=True)
+            # Training scripts often save the weights beside the optimiser's state.
+            state = next((state[key] for key in ("state_dict", "model") if key in state), state)
+            self.shapes = {key: tuple(tensor.shape) for key, tensor in state.items()}
+        except OSError:
+            raise
+        except Exception as error:  # The restricted unpickler raises nearly any type.
+            raise InputError(self._unreadable) from error
+
+        def read(key: str) -> Array:
+            tensor = state[key].detach()
+            return np.asarray(tensor.float() if tensor.is_floating_point() else tensor)
+
+        self._read = read
+
+    def __getitem__(self, key: str) -> Array:
+        if key not in self.shapes:
+            raise KeyError(key)
+        array = self._read(key)
+        return array if array.dtype.kind in "iub" else array.astype(np.float32, copy=False)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.shapes)
+
+    def __len__(self) -> int:
+        return len(self.shapes)

@@ -1,0 +1,177 @@
+"""POST /features."""
+
+import asyncio
+import io
+import time
+from collections.abc import AsyncIterator, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Annotated, Any
+
+from fastapi import Depends, FastAPI, Form, Request, Response, UploadFile
+from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import StreamingResponse
+from pydantic import Field, model_validator
+
+from howdeep_extractor import metrics
+from howdeep_extractor.extractor import Extractor
+from howdeep_extractor.scheduling.extraction import Extraction
+from howdeep_proto import limits
+from howdeep_proto.contract import wire
+from howdeep_proto.contract.feature_files import write_npz_batch
+from howdeep_proto.contract.uploads import Upload
+from howdeep_proto.errors import BusyError, InputError, TooLargeError
+from howdeep_proto.images.folders import check_file_size
+from howdeep_proto.messages import FeatureSpec
+from howdeep_proto.server.monitoring import CLIENT_GONE
+
+MULTIPART = "multipart/form-data"
+
+_JSON_GROWTH = 3
+"""A float32 takes up to about three times its four bytes as text."""
+
+
+class FeaturesForm(FeatureSpec):
+    images: list[UploadFile] = Field(default_factory=list)
+    """The files; repeat the field."""
+    digests: str = Field(default="", pattern=r"^([0-9a-f]{64}(,[0-9a-f]{64})*)?$")
+    """In place of files: their SHA-256s, comma-separated. Misses come back as `not_cached`."""
+    skip_bad: bool = False
+    """Report a bad image in its own entry and serve the others."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _explain_usual_slips(cls, fields: Any) -> Any:
+        if "model" not in fields or any(isinstance(it, str) for it in fields.get("images", ())):
+            raise ValueError(
+                "Send a multipart form, as in `curl -F images=@cat.jpg -F model=vgg16`."
+            )
+        return fields
+
+
+def read_upload(file: UploadFile) -> bytes:
+    check_file_size(file.filename or "", file.size or 0)
+    return file.file.read()
+
+
+class _ReplyBudget:
+    """Bounds the memory of all replies that are being built. Used on the event loop only."""
+
+    def __init__(self) -> None:
+        self._reserved = 0
+
+    @contextmanager
+    def reserve(self, size: int) -> Iterator[None]:
+        if size > limits.MAX_REPLY_BYTES:
+            raise TooLargeError(
+                f"The reply would have {size // limits.MEGABYTE} MB, over the limit of "
+                f"{limits.MAX_REPLY_BYTES // limits.MEGABYTE} MB. Ask for fewer images, layers or "
+                "units at a time, or for a binary format."
+            )
+        if self._reserved + size > limits.MAX_OPEN_REPLY_BYTES:
+            raise BusyError("Large replies are under way. Try again after Retry-After seconds.")
+        self._reserved += size
+        try:
+            yield
+        finally:
+            self._reserved -= size
+
+
+def add_features_route(app: FastAPI, extractor: Extractor) -> None:
+    budget = _ReplyBudget()
+    binary = {"schema": {"type": "string", "format": "binary"}}
+
+    @app.post(
+        "/features",
+        summary="Layer activations, in the format that Accept asks for",
+        response_model=wire.FeaturesReply,
+        responses={200: {"content": {wire.NPZ: binary, wire.PROTOBUF: binary}}},
+    )
+    async def features(
+        form: Annotated[FeaturesForm, Form(media_type=MULTIPART)],
+        request: Request,
+        until_sent: Annotated[ExitStack, Depends(_exit_stack)],
+    ) -> Response:
+        digests = form.digests.split(",") if form.digests else []
+        _check_images(len(form.images), len(digests))
+        format = _reply_format(request.headers.get("accept", ""))
+        timings: dict[str, float] = {}
+        with ExitStack() as until_computed:
+
+            def start() -> Extraction:
+                uploads = [
+                    Upload.of(f.filename or "", partial(read_upload, f)) for f in form.images
+                ]
+                uploads += [Upload(digest, digest) for digest in digests]
+                return until_computed.enter_context(extractor.start(uploads, plan, form.skip_bad))
+
+            with _timed("lookup", timings):
+                plan = await run_in_threadpool(extractor.plan, form)
+                size = plan.bytes_per_image * (len(form.images) + len(digests))
+                growth = _JSON_GROWTH if format == wire.JSON else 1
+                until_sent.enter_context(budget.reserve(size * growth))
+                extraction = await run_in_threadpool(start)
+            with _timed("compute", timings):
+                if not await _ready_before_client_leaves(extraction, request):
+                    return Response(status_code=CLIENT_GONE)
+        with _timed("encode", timings):
+            reply = await run_in_threadpool(_encode, extraction, form, format)
+        durations = (f"{stage};dur={1e3 * seconds:.1f}" for stage, seconds in timings.items())
+        reply.headers["Server-Timing"] = ", ".join(durations)
+        return reply
+
+
+async def _exit_stack() -> AsyncIterator[ExitStack]:
+    with ExitStack() as stack:
+        yield stack
+
+
+def _check_images(files: int, digests: int) -> None:
+    if bool(files) == bool(digests):
+        raise InputError("Send either files, as in `curl -F images=@cat.jpg`, or `digests`.")
+    if digests > limits.MAX_IMAGES_PER_REQUEST:
+        raise TooLargeError(
+            f"There are {digests} digests, over the limit of {limits.MAX_IMAGES_PER_REQUEST}. "
+            "Send them in parts."
+        )
+
+
+def _reply_format(accept: str) -> str:
+    """The format that the client prefers; JSON if it names none of ours."""
+    weights = {}
+    for entry in accept.lower().replace(" ", "").split(","):
+        kind, _, weight = entry.partition(";q=")
+        if kind in (wire.JSON, wire.NPZ, wire.PROTOBUF):
+            weights[kind] = (weight or "1").rstrip("0.")  # Weights from 0 to 1 sort as text.
+    return max(
+        (kind for kind in weights if weights[kind]), key=weights.__getitem__, default=wire.JSON
+    )
+
+
+@contextmanager
+def _timed(stage: str, timings: dict[str, float]) -> Iterator[None]:
+    started = time.perf_counter()
+    yield
+    timings[stage] = time.perf_counter() - started
+    metrics.STAGE_SECONDS.labels(stage).observe(timings[stage])
+
+
+async def _ready_before_client_leaves(extraction: Extraction, request: Request) -> bool:
+    if not extraction.ready.done():
+        # The body has been read, so the next message can only be the disconnect.
+        gone: asyncio.Future[Any] = asyncio.ensure_future(request.receive())
+        ready = asyncio.wrap_future(extraction.ready)
+        await asyncio.wait([gone, ready], return_when=asyncio.FIRST_COMPLETED)
+        gone.cancel()
+    return extraction.ready.done()
+
+
+def _encode(extraction: Extraction, form: FeaturesForm, format: str) -> Response:
+    batch = extraction.result()
+    if format == wire.PROTOBUF:
+        return StreamingResponse(wire.to_protobuf(batch), media_type=format)
+    if format == wire.JSON:
+        return Response(wire.to_json(batch), media_type=format)
+    file = io.BytesIO()
+    write_npz_batch(batch, form, file)
+    return Response(file.getbuffer(), media_type=format)

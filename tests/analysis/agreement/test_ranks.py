@@ -1,0 +1,122 @@
+"""The array code against SciPy, scikit-learn and plain loops."""
+
+import warnings
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+from sklearn.metrics import cohen_kappa_score
+
+from benchmarks.bootstrap import by_spearmanr, scipy_loop
+from howdeep_analysis.agreement import consistency
+from howdeep_analysis.agreement.ranks import ranks, weighted_rho
+from howdeep_analysis.agreement.resampling import (
+    Tallies,
+    draw,
+    draw_halves,
+    draw_weights,
+    resample_rho,
+    stagger,
+)
+
+seeds = st.integers(0, 2**32 - 1)
+
+
+def tallies(outcomes):
+    """From (images, participants), NaN where unseen."""
+    image, person = np.nonzero(~np.isnan(outcomes))
+    return Tallies.of(image, person, outcomes[image, person], outcomes.shape)
+
+
+@given(seeds, st.integers(1, 60), st.sampled_from([1, 2, 5, 10**6]))
+def test_ranks_are_scipys(seed, n, levels):
+    values = np.random.default_rng(seed).integers(levels, size=(4, n)) - 0.5
+    np.testing.assert_array_equal(ranks(values) + (n + 1) / 2, stats.rankdata(values, axis=1))
+
+
+@given(seeds, st.integers(3, 60), st.sampled_from([2, 5, 10**6]))
+def test_weights_are_repeated_images(seed, n, levels):
+    rng = np.random.default_rng(seed)
+    model = np.vstack([rng.normal(size=n), rng.integers(3, size=n), np.zeros(n)])
+    human, weights = rng.integers(levels, size=n), rng.integers(4, size=(n, 3))
+    with warnings.catch_warnings(action="ignore"):
+        expected = [
+            [stats.spearmanr(row.repeat(w), human.repeat(w)).statistic for w in weights.T]
+            for row in model
+        ]
+    np.testing.assert_allclose(
+        weighted_rho(model, human, weights), np.nan_to_num(expected), atol=1e-5
+    )
+
+
+def test_single_precision_holds_for_many_images():
+    rng = np.random.default_rng(0)
+    human = rng.normal(size=50_000)
+    model, weights = human + rng.normal(size=50_000), rng.poisson(size=50_000)
+    expected = stats.spearmanr(model.repeat(weights), human.repeat(weights)).statistic
+    assert weighted_rho(model[None], human, weights[:, None]).item() == pytest.approx(
+        expected, abs=1e-4
+    )
+
+
+def test_every_draw_equals_a_scipy_loop():
+    rng = np.random.default_rng(0)
+    people, model = tallies(rng.integers(2, size=(50, 9)) * 1.0), rng.normal(size=(3, 50))
+    draws = draw(people, np.arange(50) % 2, 110, rng)
+    ours = resample_rho(model, people, draws)
+    np.testing.assert_allclose(
+        [ours.over_images, ours.over_participants, ours.over_trials],
+        scipy_loop(model, people, draws, by_spearmanr(model)),
+        atol=1e-5,
+    )
+
+
+def test_weighted_means_fall_back_where_nobody_was_drawn():
+    people = tallies(np.array([[1, 0, 0], [1, np.nan, 0], [np.nan, np.nan, 1]]))
+    assert people.weighted_means(np.array([[3], [1], [0]])).ravel().tolist() == [0.75, 1, 1]
+
+
+@given(seeds, st.lists(st.integers(0, 3), min_size=1, max_size=30))
+def test_draws_stay_within_their_stratum(seed, strata):
+    strata = np.array(strata)
+    rng = np.random.default_rng(seed)
+    weights, halves = draw_weights(strata, 5, rng), draw_halves(strata, 5, rng)
+    for stratum, size in zip(*np.unique_counts(strata), strict=True):
+        assert (weights[strata == stratum].sum(axis=0) == max(size - 1, 1)).all()
+        assert set(halves[strata == stratum].sum(axis=0)) <= {size // 2, (size + 1) // 2}
+
+
+def test_image_sets_are_found_despite_missing_trials():
+    seen = np.array([[1, 0, 1, 0], [0, 0, 1, 0], [0, 1, 0, 1], [0, 1, 0, 0]])
+    assert tallies(np.where(seen, 0.0, np.nan)).image_sets().tolist() == [0, 1, 0, 1]
+
+
+def test_staggering_keeps_each_images_draws_and_parts_the_images():
+    staggered = stagger(np.tile(np.arange(7), (5, 1)))
+    assert (np.sort(staggered, axis=0) == np.arange(7)[:, None]).all()
+    assert all(len(set(row)) == 5 for row in staggered)
+
+
+def test_two_participants_are_the_two_halves_on_the_images_they_share():
+    outcomes = np.random.default_rng(0).integers(4, size=(80, 2)) / 4
+    outcomes[:10, 0] = outcomes[70:, 1] = np.nan
+    rhos = consistency.split_half_rhos(tallies(outcomes), np.random.default_rng(0))
+    assert len(rhos) == consistency.SPLITS
+    np.testing.assert_allclose(rhos, stats.spearmanr(*outcomes[10:70].T).statistic)
+
+
+def test_kappas_are_scikit_learns():
+    rng = np.random.default_rng(0)
+    model = rng.normal(0.7, size=90)
+    outcomes = (model[:, None] + rng.normal(size=(90, 2)) > 0) * 1.0
+    outcomes[:20, 0] = np.nan
+    people, (first, second) = tallies(outcomes), outcomes.T
+    np.testing.assert_allclose(
+        consistency.readout_kappas(model[None], people)[0],
+        [cohen_kappa_score(model[20:] > 0, first[20:]), cohen_kappa_score(model > 0, second)],
+    )
+    np.testing.assert_allclose(
+        consistency.human_kappas(people, rng), [cohen_kappa_score(first[20:], second[20:])]
+    )

@@ -1,0 +1,24 @@
+from types import SimpleNamespace
+
+import pytest
+
+from benchmarks.harness.processes import service
+from tests.analysis.studies import draw_classes
+
+
+@pytest.fixture(scope="session")
+def lab(tmp_path_factory):
+    """A small drawn study."""
+    folder = tmp_path_factory.mktemp("lab")
+    table = draw_classes(folder / "images", {"animal": 20, "car": 20}, seed=5)
+    table.to_csv(folder / "trials.csv", index=False)
+    return SimpleNamespace(images=folder / "images", trials=folder / "trials.csv", table=table)
+
+
+@pytest.fixture(scope="session")
+def server(tmp_path_factory):
+    """An analysis service with its own home and its own extractor."""
+    home = tmp_path_factory.mktemp("server")
+    with service("analysis", HOWDEEP_HOME=home) as running:
+        running.home = home
+        yield running

@@ -1,0 +1,98 @@
+"""`simulate`, `power` and `demo`, on the real VGG16."""
+
+import pandas as pd
+import pytest
+
+import howdeep
+from benchmarks.harness import processes
+from howdeep.cli import app
+from howdeep.commands import demo
+from howdeep.demo.drawing import draw_stimuli
+from howdeep_analysis.trials.reader import read_trials
+from howdeep_proto.analysis_folder import read_analysis
+from howdeep_proto.errors import HowdeepError
+from howdeep_proto.images.folders import scan_folder
+from howdeep_proto.options.trials import TrialOptions
+
+
+def run(*arguments):
+    app([*map(str, arguments)], exit_on_error=False, result_action="return_value")
+
+
+@pytest.fixture(scope="module")
+def drawings(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("drawings")
+    draw_stimuli(folder, 40, seed=1)
+    return folder
+
+
+@pytest.mark.parametrize("planted", ["conv1_2", "conv4_1", "fc6"])
+def test_analyze_finds_the_planted_layer(planted, delorme, tmp_path):
+    images, trials = delorme / "images", tmp_path / "trials.csv"
+    run("simulate", images, "--layer", planted, "--participants", 30, "--out", trials)
+    layers = howdeep.analyze(images, trials, extra_seeds=0, pixels=False, draws=200).layers
+    assert abs(layers["rho"].argmax() - list(layers["layer"]).index(planted)) <= 1
+
+
+def test_power_rises_with_participants(delorme, capsys):
+    sizes = "--participants", "2,30", "--studies", 10
+    run("power", delorme / "images", "--layer", "conv5_1", *sizes)
+    *_, few, many, _, answer = capsys.readouterr().out.splitlines()
+    found = [int(row.split()[3].rstrip("%")) for row in (few, many)]
+    assert found[0] < 80 <= found[1]
+    assert answer.startswith("30 participants are enough to tell conv5_1 from fc7")
+
+
+def test_simulated_trials_are_seeded_and_read_back(drawings, tmp_path):
+    options = "--model pixels --layer pixels --participants 10 --sets 2 --timeouts 0.2"
+    for name, seed in ("a", 0), ("b", 0), ("c", 1):
+        run(
+            "simulate",
+            drawings,
+            *options.split(),
+            "--seed",
+            seed,
+            "--out",
+            tmp_path / f"{name}.csv",
+        )
+    a, b, c = ((tmp_path / f"{name}.csv").read_text() for name in "abc")
+    assert a == b != c
+    table = read_trials(tmp_path / "a.csv", TrialOptions(), scan_folder(drawings).images).table
+    assert len(table) == 200 and table["timeout"].sum() == 40
+    assert table["correct"].mean() == pd.read_csv(tmp_path / "a.csv")["correct"].mean()
+    assert table["participant"].str.startswith("simulated-").all()
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("simulate --layer conv9 --participants 5", "conv9"),
+        ("simulate --layer fc6,fc7 --participants 5", "one layer"),
+        ("simulate --layer fc6 --participants 0", "raise --participants"),
+        ("simulate --layer fc6 --participants 1000000000", "Lower --participants"),
+        ("simulate --layer fc6 --participants 5 --target cat", "no class 'cat'"),
+        ("power --layer fc7", "must come before"),
+        ("power --layer fc6 --participants many", "like 10,20,40"),
+    ],
+)
+def test_bad_input_writes_nothing(command, message, drawings, tmp_path):
+    name, *options = command.split()
+    out = ["--out", tmp_path / "trials.csv"] if name == "simulate" else []
+    with pytest.raises(HowdeepError, match=message):
+        run(name, drawings, *options, *out)
+    assert not list(tmp_path.iterdir())
+
+
+def test_demo_finds_its_layer_and_runs_twice(tmp_path):
+    folder = tmp_path / "howdeep-demo"
+    said = processes.howdeep("demo", cwd=tmp_path).stdout
+    assert demo.NOTICE in said and "Report: howdeep-demo/analysis/report.html" in said
+    assert "no person took part" in (folder / "analysis" / "report.html").read_text()
+    first = read_analysis(folder / "analysis")
+    [verdict] = first.results["agreement"]["verdicts"]
+    assert (verdict["peak"], verdict["finding"]) == (demo.LAYER, "drop")
+
+    (folder / "mine.txt").write_text("kept")
+    demo.demo(out=folder)
+    assert read_analysis(folder / "analysis").layers.equals(first.layers)
+    assert (folder / "mine.txt").exists()

@@ -1,0 +1,197 @@
+import resource
+import signal
+import subprocess
+import time
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from redis import Redis
+
+from benchmarks.harness.processes import HOWDEEP, redis_server
+from howdeep_extractor.cache.disk_store import DiskStore
+from howdeep_extractor.cache.feature_cache import Cache, recipe
+from howdeep_extractor.extractor import Extractor
+from howdeep_extractor.models.outline import Layer
+from howdeep_extractor.sampling import Tap
+from howdeep_proto.images.folders import scan_folder
+from howdeep_proto.messages import FeatureSpec, Preprocessing, Provenance
+from howdeep_proto.settings import Settings
+from tests.extractor.pictures import write_pictures
+
+ingredients = st.fixed_dictionaries(
+    {
+        "identity": st.sampled_from(["weights a", "weights b"]),
+        "engine": st.sampled_from(["onnx", "torch"]),
+        "device": st.sampled_from(["cpu", "cuda"]),
+        "precision": st.sampled_from(["float32", "float16"]),
+        "decoder": st.sampled_from(["1", "2"]),
+        "fit": st.sampled_from(["crop", "pad", "stretch"]),
+        "background": st.sampled_from(["white", "black"]),
+        "grey": st.booleans(),
+        "luminance": st.none() | st.integers(1, 254),
+        "layer": st.sampled_from(["conv1", "conv11"]),
+        "units": st.integers(1, 20),
+        "seed": st.integers(0, 20),
+    }
+)
+
+
+def key(identity, engine, device, precision, decoder, layer, units, seed, **options):
+    provenance = Provenance(
+        model="any",
+        weights_sha256="",
+        identity=identity,
+        engine=engine,
+        device=device,
+        precision=precision,
+        decoder=decoder,
+    )
+    tap = Tap.of(Layer(name=layer, shape=(8, 4, 4)), units, seed)
+    return recipe(provenance, Preprocessing(**options), tap)
+
+
+@given(ingredients, ingredients)
+def test_each_ingredient_changes_the_key(first, second):
+    assert set(Preprocessing.model_fields) < set(first)
+    for name in first:
+        assert (key(**first | {name: second[name]}) == key(**first)) == (
+            first[name] == second[name]
+        )
+
+
+class Lab:
+    def __init__(self, folder, **settings):
+        self.images = write_pictures(folder / "images", ["a.png", "b.png", "c.png"])
+        self.extractor = Extractor(Settings(home=folder / "home", **settings))
+
+    def run(self, layers="conv1", **options):
+        spec = FeatureSpec(model="untrained:alexnet", layers=layers, **options)
+        [batch] = self.extractor.features(scan_folder(self.images).images, spec)
+        return batch
+
+    def same_as(self, batch):
+        """Runs again, checks the numbers, and tells whether they all came from the cache."""
+        again = self.run()
+        assert np.array_equal(again.features["conv1"], batch.features["conv1"])
+        return all(again.cached)
+
+    def resumes(self, batch):
+        return any(time.sleep(0.1) or self.same_as(batch) for _ in range(200))
+
+
+@pytest.mark.parametrize("kind", ["redis", "embedded"])
+def test_hits_and_misses(kind, tmp_path, request):
+    lab = Lab(tmp_path, redis_url=request.getfixturevalue("redis").url if kind == "redis" else None)
+    cold = lab.run()
+    assert cold.cached == [False] * 3 and lab.same_as(cold)
+    for change in ({"seed": 1}, {"units": 7}, {"grey": True}, {"layers": "conv1,conv2"}):
+        assert lab.run(**change).cached == [False] * 3
+    assert all(lab.run("conv1@1").cached)
+
+    write_pictures(lab.images, ["b.png"], first_seed=9)
+    mixed = lab.run()
+    assert mixed.cached == [True, False, True]
+    assert (mixed.features["conv1"] == cold.features["conv1"]).all(1).tolist() == mixed.cached
+
+
+def test_one_more_layer_stores_only_that_layer(tmp_path, redis):
+    lab, client = Lab(tmp_path, redis_url=redis.url), Redis.from_url(redis.url)
+    lab.run("conv1,conv3")
+    changes = client.info()["rdb_changes_since_last_save"]
+    lab.run("conv1,conv2,conv3")
+    assert (changes, client.info()["rdb_changes_since_last_save"], client.dbsize()) == (6, 9, 9)
+
+
+def test_a_damaged_or_misplaced_entry_is_a_miss(tmp_path, redis):
+    lab, client = Lab(tmp_path, redis_url=redis.url), Redis.from_url(redis.url)
+    cold, keys = lab.run(), client.keys()
+    client.set(keys[0], client.get(keys[1]))
+    client.setrange(keys[1], 100, b"junk")
+    client.delete(keys[2])
+    client.rpush(keys[2], "another type")
+    assert lab.run().cached == [False] * 3
+    assert lab.same_as(cold)
+
+
+def test_redis_frozen_then_killed(tmp_path, redis, monkeypatch):
+    lab = Lab(tmp_path, redis_url=redis.url)
+    cold = lab.run()
+    redis.process.send_signal(signal.SIGSTOP)
+    calls, execute = [], Redis.execute_command
+    monkeypatch.setattr(
+        Redis,
+        "execute_command",
+        lambda *given, **named: calls.append(given[2]) or execute(*given, **named),
+    )
+    assert not lab.same_as(cold) and not lab.same_as(cold)
+    assert sum(key != b"howdeep:probe" for key in calls) == 1  # One timeout, and none after it.
+    redis.process.send_signal(signal.SIGCONT)
+    assert lab.resumes(cold)
+    redis.kill()
+    assert not lab.same_as(cold)
+    redis.start()
+    assert lab.resumes(cold)
+
+
+def test_a_full_redis_is_still_read(tmp_path):
+    with redis_server() as redis:
+        lab, client = Lab(tmp_path, redis_url=redis.url), Redis.from_url(redis.url)
+        cold = lab.run()
+        client.config_set("maxmemory", 1)
+        assert not any(lab.run(seed=1).cached + lab.run(seed=1).cached)
+        assert lab.same_as(cold)
+
+
+@pytest.mark.parametrize("damage", ["header", "middle", "cut short"])
+def test_a_damaged_file_is_replaced(damage, tmp_path):
+    lab = Lab(tmp_path)
+    cold = lab.run()
+    lab.extractor.close()
+    path = tmp_path / "home" / "cache" / "features.sqlite"
+    data = path.read_bytes()
+    kept = {"header": 0, "middle": 9000, "cut short": 20000}[damage]
+    path.write_bytes(data[:kept] + b"\xa5" * (damage != "cut short") * (len(data) - kept))
+    lab = Lab(tmp_path)
+    assert not lab.same_as(cold)
+    assert lab.resumes(cold)
+
+
+def test_a_disk_that_takes_no_more_costs_only_the_caching(tmp_path):
+    lab = Lab(tmp_path)
+    cold = Lab(tmp_path, cache_gb=0).run()
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, limits[1]))
+    try:
+        assert not lab.same_as(cold) and not lab.same_as(cold)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert lab.resumes(cold)
+
+
+def test_the_embedded_cache_keeps_to_its_cap_and_to_a_lowered_one(tmp_path):
+    path, row = tmp_path / "cache.sqlite", np.ones(4096, np.float32)
+    for cap in (4_000_000, 1_000_000):
+        cache = Cache(DiskStore(path, cap))
+        keys = [b"%d %d" % (cap, i) for i in range(600)]
+        for start in range(0, 600, 10):
+            cache.write(dict.fromkeys(keys[start : start + 10], row))
+        found = cache.read_into(keys, np.empty((600, 4096), np.float32))
+        cache.close()
+        assert found == sorted(found) and sum(found) * row.nbytes > 0.6 * cap
+        assert path.stat().st_size <= 1.1 * cap
+
+
+def test_processes_share_the_embedded_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOWDEEP_HOME", str(tmp_path / "home"))
+    write_pictures(tmp_path / "images", [f"{i}.png" for i in range(200)])
+
+    def start(seed):
+        options = ["--model", "pixels", "--seed", str(seed), "--out", tmp_path / f"{seed}.npz"]
+        command = [*HOWDEEP, "extract", tmp_path / "images", *options]
+        return subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
+
+    for expected in ("200 computed", "200 cached"):
+        for process in [start(seed) for seed in range(3)]:
+            assert expected in process.communicate()[1]
