@@ -28,7 +28,7 @@ from howdeep_extractor.models.catalogue import find_network
 from howdeep_proto.contract.source import FeatureSource
 from howdeep_proto.errors import MissingDependencyError
 from howdeep_proto.images.folders import scan_folder
-from howdeep_proto.messages import FeatureSpec
+from howdeep_proto.options.features import FeatureSpec
 from howdeep_proto.settings import Settings
 
 

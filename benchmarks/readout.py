@@ -18,7 +18,7 @@ from sklearn.svm import LinearSVC
 from benchmarks.harness.simulated import SimulatedLayer
 from benchmarks.harness.timing import race, report
 from howdeep_analysis import ReadoutCV
-from howdeep_proto.messages import Floats
+from howdeep_proto.arrays import Floats
 from howdeep_proto.options.readout import DEFAULT_CS
 
 

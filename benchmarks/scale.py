@@ -17,7 +17,7 @@ import numpy as np
 
 from benchmarks.harness.simulated import SimulatedLayer, SimulatedSource, write_images
 from howdeep_analysis.scoring.model_scores import score_model
-from howdeep_proto.messages import FeatureSpec
+from howdeep_proto.options.features import FeatureSpec
 from howdeep_proto.options.readout import ReadoutOptions
 from howdeep_proto.settings import Settings
 

@@ -8,16 +8,10 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from howdeep_analysis.scoring.model_scores import LabelledImages
+from howdeep_proto.arrays import Floats
+from howdeep_proto.contract.features import FeatureBatch, LayerInfo, ModelInfo, Provenance
 from howdeep_proto.images.folders import ImageFile
-from howdeep_proto.messages import (
-    FeatureBatch,
-    FeatureSpec,
-    Floats,
-    InputFormat,
-    LayerInfo,
-    ModelInfo,
-    Provenance,
-)
+from howdeep_proto.options.features import FeatureSpec, InputFormat
 
 _FACTORS = 512
 

@@ -10,10 +10,12 @@ from typing import Any
 import numpy as np
 
 from howdeep.sources import open_source
+from howdeep_proto.arrays import Floats
+from howdeep_proto.contract.features import Failure, FeatureBatch, Provenance
 from howdeep_proto.contract.source import FeatureSource
 from howdeep_proto.errors import InputError
 from howdeep_proto.images.folders import ImageFile, scan_folder
-from howdeep_proto.messages import Failure, FeatureBatch, FeatureSpec, Floats, Provenance
+from howdeep_proto.options.features import FeatureSpec
 from howdeep_proto.progress import Progress, silent
 
 log = logging.getLogger("howdeep")

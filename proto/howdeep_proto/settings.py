@@ -8,7 +8,7 @@ from platformdirs import user_data_path
 from pydantic import AfterValidator, Field, SecretStr
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
-from howdeep_proto.messages import Names
+from howdeep_proto.message import Names
 
 EngineName = Literal["auto", "onnx", "torch"]
 PrecisionName = Literal["auto", "float32", "float16"]

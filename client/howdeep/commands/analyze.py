@@ -10,8 +10,8 @@ from howdeep import analyzing
 from howdeep.commands.flags import ExtractorUrl, Flattened
 from howdeep.commands.terminal import print_table, show_progress, stdout
 from howdeep_proto.analysis_folder import REPORT, Analysis
-from howdeep_proto.messages import Preprocessing
 from howdeep_proto.options.analysis import CurveOptions
+from howdeep_proto.options.features import Preprocessing
 from howdeep_proto.options.readout import ReadoutOptions
 from howdeep_proto.options.trials import TrialOptions
 

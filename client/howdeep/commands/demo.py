@@ -11,7 +11,7 @@ from howdeep.demo.drawing import draw_stimuli
 from howdeep.sources import open_source, require_full_install
 from howdeep_proto.files.outputs import new_folder
 from howdeep_proto.images.folders import scan_folder
-from howdeep_proto.messages import FeatureSpec
+from howdeep_proto.options.features import FeatureSpec
 from howdeep_proto.options.observers import Simulation
 
 MODEL, LAYER = "vgg16", "conv4_2"

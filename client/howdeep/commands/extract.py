@@ -11,7 +11,7 @@ from howdeep_proto.contract.feature_files import write_h5, write_npz
 from howdeep_proto.errors import InputError
 from howdeep_proto.files.outputs import new_file
 from howdeep_proto.images.folders import scan_folder
-from howdeep_proto.messages import FeatureSpec
+from howdeep_proto.options.features import FeatureSpec
 
 _WRITERS = {".npz": write_npz, ".h5": write_h5, ".hdf5": write_h5}
 

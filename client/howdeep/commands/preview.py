@@ -12,7 +12,7 @@ from howdeep.sources import open_source
 from howdeep_proto.files.outputs import new_folder
 from howdeep_proto.images.folders import ImageFile, scan_folder
 from howdeep_proto.images.pixels import network_input
-from howdeep_proto.messages import Preprocessing
+from howdeep_proto.options.features import Preprocessing
 
 _RECORD = "preview.json"
 _DEFAULTS = Preprocessing()

@@ -10,18 +10,18 @@ from cyclopts import Parameter, validators
 from howdeep.commands.flags import ExtractorUrl, Flattened
 from howdeep.commands.terminal import print_table, show_progress, stdout
 from howdeep.sources import open_source, require_full_install
-from howdeep_proto.classes import target_classes
 from howdeep_proto.contract.source import FeatureSource
 from howdeep_proto.errors import InputError, listing
 from howdeep_proto.files.outputs import new_file, refuse_to_replace
 from howdeep_proto.files.tables import write_csv
 from howdeep_proto.images.folders import scan_folder
-from howdeep_proto.messages import FeatureSpec, Preprocessing
+from howdeep_proto.options.features import FeatureSpec, Preprocessing
 from howdeep_proto.options.observers import Plan, Simulation
 from howdeep_proto.options.readout import ReadoutOptions
 from howdeep_proto.options.trials import TrialOptions
 from howdeep_proto.progress import Progress
 from howdeep_proto.settings import Settings
+from howdeep_proto.task import target_classes
 
 if TYPE_CHECKING:
     from howdeep_analysis.scoring.model_scores import LabelledImages, LayerScores

@@ -9,17 +9,17 @@ import numpy as np
 
 from howdeep.remote.connection import Connection
 from howdeep_proto.contract import wire
-from howdeep_proto.contract.uploads import Upload, images_per_request, stream_requests
-from howdeep_proto.errors import ConflictError, NotFoundError
-from howdeep_proto.images.folders import ImageFile
-from howdeep_proto.messages import (
+from howdeep_proto.contract.features import (
     Failure,
     FeatureBatch,
-    FeatureSpec,
     ModelInfo,
     ModelSummary,
     Provenance,
 )
+from howdeep_proto.contract.uploads import Upload, images_per_request, stream_requests
+from howdeep_proto.errors import ConflictError, NotFoundError
+from howdeep_proto.images.folders import ImageFile
+from howdeep_proto.options.features import FeatureSpec
 
 _IMAGES_PER_REQUEST = {"cpu": 32, "gpu": 256}
 

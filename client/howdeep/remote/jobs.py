@@ -26,7 +26,7 @@ from howdeep_proto.errors import (
     error_for,
 )
 from howdeep_proto.images.folders import ImageFile, TrialFiles
-from howdeep_proto.messages import Message
+from howdeep_proto.message import Message
 from howdeep_proto.options.analysis import AnalysisOptions
 from howdeep_proto.progress import Progress
 from howdeep_proto.settings import Settings

@@ -10,7 +10,8 @@ from typing import IO, Any
 import numpy as np
 
 from howdeep_proto import __version__
-from howdeep_proto.messages import FeatureBatch, FeatureSpec
+from howdeep_proto.contract.features import FeatureBatch
+from howdeep_proto.options.features import FeatureSpec
 
 FORMAT_VERSION = 1
 

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from howdeep_proto.messages import Message
+from howdeep_proto.message import Message
 from howdeep_proto.options.analysis import AnalysisOptions
 
 MAX_FILES_PER_FOLDER = 1_000_000

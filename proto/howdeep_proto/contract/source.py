@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Sequence
 from typing import Protocol
 
+from howdeep_proto.contract.features import FeatureBatch, ModelInfo, ModelSummary, Provenance
 from howdeep_proto.images.folders import ImageFile
-from howdeep_proto.messages import FeatureBatch, FeatureSpec, ModelInfo, ModelSummary, Provenance
+from howdeep_proto.options.features import FeatureSpec
 
 
 class FeatureSource(Protocol):

@@ -7,10 +7,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
+from howdeep_proto.contract.features import FeatureBatch, ModelInfo
 from howdeep_proto.errors import ConflictError, HowdeepError
 from howdeep_proto.images.folders import ImageFile
 from howdeep_proto.limits import MEGABYTE
-from howdeep_proto.messages import FeatureBatch, FeatureSpec, ModelInfo
+from howdeep_proto.options.features import FeatureSpec
 
 _CHUNK_BYTES = 64 * MEGABYTE
 """Of the files in one request, and of its reply."""

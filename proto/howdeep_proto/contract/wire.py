@@ -8,7 +8,8 @@ import numpy as np
 import orjson
 
 from howdeep_proto.contract import features_pb2
-from howdeep_proto.messages import Failure, FeatureBatch, Message, Provenance
+from howdeep_proto.contract.features import Failure, FeatureBatch, Provenance
+from howdeep_proto.message import Message
 
 JSON, NPZ, PROTOBUF = "application/json", "application/x-npz", "application/x-protobuf"
 

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from howdeep_proto.arrays import Floats
 from howdeep_proto.errors import InputError
-from howdeep_proto.messages import Floats
 
 Indices = NDArray[np.intp]
 Thumbnails = NDArray[np.uint8]

@@ -10,7 +10,7 @@ from PIL import ExifTags, Image, ImageOps
 
 from howdeep_proto.errors import InputError, TooLargeError
 from howdeep_proto.limits import MAX_IMAGE_PIXELS
-from howdeep_proto.messages import InputFormat, Preprocessing
+from howdeep_proto.options.features import InputFormat, Preprocessing
 
 DECODER_VERSION = f"1/pillow-{PIL.__version__}"
 """Part of every cache key: raise the first number when this file changes any pixel."""

@@ -8,7 +8,8 @@ from typing import Annotated, TypeVar
 from pydantic import AfterValidator, Field
 
 from howdeep_proto.limits import MAX_LAYERS_PER_REQUEST
-from howdeep_proto.messages import Message, Names, Preprocessing, Seed, Units
+from howdeep_proto.message import Message, Names, Seed
+from howdeep_proto.options.features import Preprocessing, Units
 from howdeep_proto.options.readout import ReadoutOptions
 from howdeep_proto.options.trials import TrialOptions
 

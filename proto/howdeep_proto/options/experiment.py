@@ -4,7 +4,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, HttpUrl, field_validator, model_validator
 
-from howdeep_proto.messages import Message, Names, Seed
+from howdeep_proto.message import Message, Names, Seed
 
 STUDY_APPLICATION_ID = int.from_bytes(b"hwdp")
 """Marks the SQLite file of `howdeep experiment`."""

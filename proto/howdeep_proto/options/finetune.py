@@ -2,7 +2,8 @@
 
 from pydantic import Field
 
-from howdeep_proto.messages import Names, Preprocessing, Seed
+from howdeep_proto.message import Names, Seed
+from howdeep_proto.options.features import Preprocessing
 
 
 class FinetuneOptions(Preprocessing):

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from howdeep_proto.messages import Message, Seed
+from howdeep_proto.message import Message, Seed
 
 _Amount = Annotated[float, Field(ge=0, le=100)]
 _Share = Annotated[float, Field(ge=0, lt=1)]

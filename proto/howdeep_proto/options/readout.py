@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from howdeep_proto.messages import Message, Seed, split_names
+from howdeep_proto.message import Message, Seed, split_names
 
 Classifier = Literal["svm", "logistic"]
 CRule = Literal["one-se", "best"]

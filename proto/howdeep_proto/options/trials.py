@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from howdeep_proto.messages import Message, Names
+from howdeep_proto.message import Message, Names
 
 
 def _as_several(value: Any) -> Any:

@@ -13,7 +13,7 @@ from starlette.types import Lifespan
 
 from howdeep_proto import __version__, limits
 from howdeep_proto.errors import HowdeepError, InputError, UnavailableError, validation_message
-from howdeep_proto.messages import Message
+from howdeep_proto.message import Message
 from howdeep_proto.server.gate import Gate, error_reply, is_loopback
 from howdeep_proto.server.monitoring import Monitor
 from howdeep_proto.settings import Settings

@@ -11,8 +11,8 @@ from howdeep_analysis.results import Control, Point
 from howdeep_analysis.scoring.model_scores import ModelScores
 from howdeep_proto.contract.source import FeatureSource
 from howdeep_proto.errors import InputError, NotFoundError, listing, suggestion
-from howdeep_proto.messages import FeatureSpec, InputFormat, Preprocessing
 from howdeep_proto.options.analysis import AnalysisOptions
+from howdeep_proto.options.features import FeatureSpec, InputFormat, Preprocessing
 
 # Another seed costs as much fitting and cache as the first, which is little only in a small study.
 _SMALL_STUDY_IMAGES, _SMALL_STUDY_SEEDS = 2_500, 2

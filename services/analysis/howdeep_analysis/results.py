@@ -11,8 +11,10 @@ import pandas as pd
 from howdeep_analysis.agreement.results import Agreement, Estimate
 from howdeep_analysis.behavior.results import Behavior
 from howdeep_proto.analysis_folder import FORMAT, FORMAT_VERSION
+from howdeep_proto.contract.features import Provenance
 from howdeep_proto.errors import listing
-from howdeep_proto.messages import InputFormat, Message, Provenance
+from howdeep_proto.message import Message
+from howdeep_proto.options.features import InputFormat
 
 Control = Literal["", "pixels", "untrained", "shuffled", "seed"]
 OTHER_CORRELATIONS = ("rho_targets", "rho_distractors", "rho_unadjusted", "rho_rt", "paper_rho")

@@ -13,17 +13,11 @@ from howdeep_extractor.sampling import Tap
 from howdeep_extractor.scheduling.extraction import Extraction, Plan, provenance_of
 from howdeep_extractor.scheduling.runner import Runner
 from howdeep_extractor.scheduling.runner_pool import RunnerPool
+from howdeep_proto.contract.features import FeatureBatch, ModelInfo, ModelSummary, Provenance
 from howdeep_proto.contract.uploads import Upload, images_per_request, stream_requests
 from howdeep_proto.errors import UnavailableError
 from howdeep_proto.images.folders import ImageFile
-from howdeep_proto.messages import (
-    FeatureBatch,
-    FeatureSpec,
-    ModelInfo,
-    ModelSummary,
-    Preprocessing,
-    Provenance,
-)
+from howdeep_proto.options.features import FeatureSpec, Preprocessing
 from howdeep_proto.settings import Settings
 
 log = logging.getLogger("howdeep")

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from howdeep_extractor.models.outline import Layer
-from howdeep_proto.messages import Units
+from howdeep_proto.options.features import Units
 
 SAMPLER_VERSION = 1
 

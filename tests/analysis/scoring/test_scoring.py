@@ -18,7 +18,7 @@ from howdeep_analysis.scoring.model_scores import LabelledImages, score_model
 from howdeep_proto.errors import ConflictError, InputError, TooLargeError
 from howdeep_proto.images.fingerprints import fingerprint
 from howdeep_proto.images.folders import ImageFile
-from howdeep_proto.messages import FeatureSpec
+from howdeep_proto.options.features import FeatureSpec
 from howdeep_proto.options.readout import ReadoutOptions
 from howdeep_proto.progress import silent
 from howdeep_proto.settings import Settings

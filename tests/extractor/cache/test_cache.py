@@ -15,8 +15,9 @@ from howdeep_extractor.cache.feature_cache import Cache, recipe
 from howdeep_extractor.extractor import Extractor
 from howdeep_extractor.models.outline import Layer
 from howdeep_extractor.sampling import Tap
+from howdeep_proto.contract.features import Provenance
 from howdeep_proto.images.folders import scan_folder
-from howdeep_proto.messages import FeatureSpec, Preprocessing, Provenance
+from howdeep_proto.options.features import FeatureSpec, Preprocessing
 from howdeep_proto.settings import Settings
 from tests.extractor.pictures import write_pictures
 

@@ -17,7 +17,7 @@ from howdeep_extractor.models.catalogue import find_outline
 from howdeep_extractor.models.tracing import trace_layers
 from howdeep_extractor.sampling import sample_units
 from howdeep_proto.errors import InputError, MissingDependencyError, NotFoundError, TooLargeError
-from howdeep_proto.messages import InputFormat
+from howdeep_proto.options.features import InputFormat
 from tests.extractor.pictures import relative_error, write_pictures
 
 

@@ -17,7 +17,7 @@ from howdeep_extractor.models import own_models
 from howdeep_extractor.models.importing import add_model
 from howdeep_proto.errors import ConflictError, InputError
 from howdeep_proto.images.folders import scan_folder
-from howdeep_proto.messages import FeatureSpec
+from howdeep_proto.options.features import FeatureSpec
 from howdeep_proto.options.finetune import FinetuneOptions
 from howdeep_proto.progress import silent
 from howdeep_proto.settings import Settings

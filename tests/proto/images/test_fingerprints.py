@@ -12,7 +12,7 @@ from howdeep_proto.images import fingerprints
 from howdeep_proto.images.fingerprints import copy_groups, find_copies, fingerprint
 from howdeep_proto.images.folders import scan_folder
 from howdeep_proto.images.pixels import decode, prepare
-from howdeep_proto.messages import InputFormat, Preprocessing
+from howdeep_proto.options.features import InputFormat, Preprocessing
 
 
 def as_jpeg(image, quality):

@@ -11,7 +11,7 @@ from torchvision.transforms import functional
 
 from howdeep_proto.errors import HowdeepError, InputError, TooLargeError
 from howdeep_proto.images.pixels import decode, network_input
-from howdeep_proto.messages import InputFormat, Preprocessing
+from howdeep_proto.options.features import InputFormat, Preprocessing
 from tests.extractor.pictures import encoded, picture
 
 COLOUR = picture(0)

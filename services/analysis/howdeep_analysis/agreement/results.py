@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import FiniteFloat
 
-from howdeep_proto.messages import Message
+from howdeep_proto.message import Message
 
 
 class Curve(Message):

@@ -1,8 +1,8 @@
 """Where a readout is fitted. On the CPU, NumPy is as fast as torch and far quicker to import."""
 
 from howdeep_analysis.readout.feature_matrix import Array
+from howdeep_proto.arrays import Floats
 from howdeep_proto.errors import MissingDependencyError
-from howdeep_proto.messages import Floats
 
 # A smaller problem takes less time on the CPU than a GPU needs to start its many small steps.
 _LEAST_VALUES_FOR_A_GPU = 2**25

@@ -10,7 +10,7 @@ from howdeep_analysis.readout.devices import placed
 from howdeep_analysis.readout.feature_matrix import design_for
 from howdeep_analysis.readout.folds import Flags, Groups, draw_folds
 from howdeep_analysis.readout.solver import Heartbeat, unwatched
-from howdeep_proto.messages import Floats
+from howdeep_proto.arrays import Floats
 from howdeep_proto.options.readout import ReadoutOptions
 
 DEVIATION_FLOOR = 0.01

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from howdeep_proto.messages import Floats
+from howdeep_proto.arrays import Floats
 
 LARGE = 2**22
 """Values in a feature matrix."""

@@ -14,10 +14,12 @@ from howdeep_analysis.readout.solver import Heartbeat
 from howdeep_analysis.scoring.leakage import Leakage, refuse_seen_stimuli
 from howdeep_analysis.scoring.split import LabelledImages, Split, split_images
 from howdeep_analysis.scoring.spool import Spool
+from howdeep_proto.arrays import Floats
+from howdeep_proto.contract.features import LayerInfo, Provenance
 from howdeep_proto.contract.source import FeatureSource
 from howdeep_proto.errors import ConflictError, InputError, listing
 from howdeep_proto.files.memo import Memo, key_of
-from howdeep_proto.messages import FeatureSpec, Floats, LayerInfo, Provenance
+from howdeep_proto.options.features import FeatureSpec
 from howdeep_proto.options.readout import ReadoutOptions
 from howdeep_proto.progress import Progress, silent
 from howdeep_proto.settings import Settings

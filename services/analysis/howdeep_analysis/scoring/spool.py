@@ -9,9 +9,9 @@ from tempfile import TemporaryFile
 
 import numpy as np
 
+from howdeep_proto.arrays import Floats
 from howdeep_proto.errors import TooLargeError
 from howdeep_proto.limits import MEGABYTE
-from howdeep_proto.messages import Floats
 
 MOST_BYTES_IN_MEMORY = 512 * MEGABYTE
 

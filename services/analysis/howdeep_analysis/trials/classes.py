@@ -4,9 +4,9 @@ import pandas as pd
 
 from howdeep_analysis.trials.audit import TrialAudit
 from howdeep_analysis.trials.sheet import each
-from howdeep_proto.classes import DEFAULT_TARGET, target_classes
 from howdeep_proto.errors import InputError, listing
 from howdeep_proto.options.trials import TrialOptions
+from howdeep_proto.task import DEFAULT_TARGET, target_classes
 
 
 def label_images(

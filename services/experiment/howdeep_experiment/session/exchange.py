@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from howdeep_proto.messages import Message
+from howdeep_proto.message import Message
 from howdeep_proto.options.experiment import TaskOptions
 
 Milliseconds = Annotated[float, Field(ge=0, allow_inf_nan=False)]

@@ -17,13 +17,13 @@ from howdeep_experiment.stimuli.draw import draw_sets, rank
 from howdeep_experiment.stimuli.exclusions import read_exclusions
 from howdeep_experiment.stimuli.screening import LISTED, Photograph, drop_copies, treat
 from howdeep_experiment.stimuli.stimulus_folder import INDEX, Stimulus, StimulusIndex, folder_of
-from howdeep_proto.classes import target_classes
 from howdeep_proto.errors import ConflictError, InputError, listing
 from howdeep_proto.files.outputs import new_folder
 from howdeep_proto.files.tables import write_csv
 from howdeep_proto.images.folders import ImageFile, scan_folder
 from howdeep_proto.options.experiment import StimulusOptions
 from howdeep_proto.progress import Progress, silent
+from howdeep_proto.task import target_classes
 
 log = logging.getLogger("howdeep")
 

@@ -12,8 +12,8 @@ from howdeep_proto.errors import InputError, TooLargeError
 from howdeep_proto.images.fingerprints import copy_groups, fingerprint
 from howdeep_proto.images.folders import ImageFile
 from howdeep_proto.images.pixels import decode, prepare
-from howdeep_proto.messages import InputFormat, Preprocessing
 from howdeep_proto.options.experiment import StimulusOptions
+from howdeep_proto.options.features import InputFormat, Preprocessing
 
 LISTED = "exclusion list"
 WHITE = 240

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from howdeep_proto import __version__
 from howdeep_proto.errors import InputError, validation_message
 from howdeep_proto.images.folders import ImageFile
-from howdeep_proto.messages import Message
+from howdeep_proto.message import Message
 from howdeep_proto.options.experiment import StimulusOptions
 
 FORMAT_VERSION = 1

@@ -11,7 +11,9 @@ from xxhash import xxh3_64_digest, xxh3_64_intdigest
 
 from howdeep_extractor import metrics
 from howdeep_extractor.sampling import Tap
-from howdeep_proto.messages import Floats, Preprocessing, Provenance
+from howdeep_proto.arrays import Floats
+from howdeep_proto.contract.features import Provenance
+from howdeep_proto.options.features import Preprocessing
 from howdeep_proto.settings import Settings
 
 log = logging.getLogger("howdeep")

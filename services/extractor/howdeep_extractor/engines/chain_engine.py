@@ -11,8 +11,8 @@ from howdeep_extractor.engines.stages import Stage, build_stage
 from howdeep_extractor.models.chains import CHAINS, with_inputs
 from howdeep_extractor.models.networks import ChainWeights, Network
 from howdeep_extractor.sampling import Indices, Tap
+from howdeep_proto.arrays import Floats
 from howdeep_proto.images.pixels import Pixels
-from howdeep_proto.messages import Floats
 
 
 class ChainEngine(Engine):

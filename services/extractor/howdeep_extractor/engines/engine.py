@@ -8,9 +8,9 @@ from joblib import cpu_count
 from PIL import Image
 
 from howdeep_extractor.sampling import Tap
+from howdeep_proto.arrays import Floats
 from howdeep_proto.errors import UnavailableError
 from howdeep_proto.images.pixels import Pixels
-from howdeep_proto.messages import Floats
 
 CORES: int = cpu_count()
 """Respects a container's quota."""

@@ -27,8 +27,8 @@ from howdeep_extractor.models.networks import Network, zoo_versions
 from howdeep_extractor.models.outline import Layer
 from howdeep_extractor.sampling import Tap
 from howdeep_proto import __version__
+from howdeep_proto.arrays import Floats
 from howdeep_proto.images.pixels import Pixels
-from howdeep_proto.messages import Floats
 
 log = logging.getLogger("howdeep")
 

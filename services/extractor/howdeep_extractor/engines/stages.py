@@ -16,7 +16,7 @@ from howdeep_extractor.engines.winograd import ZERO_ROW, convolve, windows
 from howdeep_extractor.models.chains import Conv, Dense, Pool, Shape, Step
 from howdeep_extractor.models.networks import ChainWeights
 from howdeep_extractor.sampling import Indices
-from howdeep_proto.messages import Floats
+from howdeep_proto.arrays import Floats
 
 _WHOLE_BATCH = 2**31
 

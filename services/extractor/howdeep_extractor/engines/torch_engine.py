@@ -21,8 +21,8 @@ from howdeep_extractor.models.networks import Network
 from howdeep_extractor.models.torch_networks import torch_module
 from howdeep_extractor.models.watching import Watched, module_call
 from howdeep_extractor.sampling import Tap
+from howdeep_proto.arrays import Floats
 from howdeep_proto.images.pixels import Pixels
-from howdeep_proto.messages import Floats
 from howdeep_proto.settings import PrecisionName
 
 FLOAT16_TOLERANCE = 5e-3

@@ -12,7 +12,7 @@ from onnx import TensorProto
 
 from howdeep_extractor.engines.graph_builder import Graph
 from howdeep_extractor.sampling import Indices
-from howdeep_proto.messages import Floats
+from howdeep_proto.arrays import Floats
 
 ZERO_ROW = -1
 

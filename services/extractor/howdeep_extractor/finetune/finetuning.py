@@ -17,7 +17,6 @@ from howdeep_extractor.models import catalogue, own_models, zoo
 from howdeep_extractor.models.chains import CHAINS
 from howdeep_extractor.models.importing import check_name_is_free
 from howdeep_extractor.models.networks import PIXELS
-from howdeep_proto.classes import target_classes
 from howdeep_proto.errors import InputError, listing
 from howdeep_proto.images.fingerprints import copy_groups, fingerprint
 from howdeep_proto.images.folders import ImageFile
@@ -25,6 +24,7 @@ from howdeep_proto.images.pixels import Pixels, decode, network_input
 from howdeep_proto.options.finetune import FinetuneOptions
 from howdeep_proto.progress import Progress
 from howdeep_proto.settings import Settings
+from howdeep_proto.task import target_classes
 
 log = logging.getLogger("howdeep")
 

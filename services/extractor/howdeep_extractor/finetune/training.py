@@ -17,7 +17,7 @@ from howdeep_extractor.finetune.trainable import Trainable
 from howdeep_proto.errors import InputError
 from howdeep_proto.files.outputs import new_file
 from howdeep_proto.images.pixels import Pixels
-from howdeep_proto.messages import Message
+from howdeep_proto.message import Message
 from howdeep_proto.options.finetune import FinetuneOptions
 from howdeep_proto.progress import Progress
 

@@ -10,8 +10,9 @@ from howdeep_extractor.models import chains, own_models
 from howdeep_extractor.models.networks import PIXELS, Network, zoo_versions
 from howdeep_extractor.models.outline import Layer, Outline
 from howdeep_proto import __version__
+from howdeep_proto.contract.features import ModelSummary
 from howdeep_proto.files.outputs import new_file
-from howdeep_proto.messages import InputFormat, ModelSummary
+from howdeep_proto.options.features import InputFormat
 
 _PUBLISHED = {
     "vgg16": "timm/vgg16.tv_in1k/model.safetensors",

@@ -6,8 +6,8 @@ from itertools import count
 
 import numpy as np
 
+from howdeep_proto.arrays import Floats
 from howdeep_proto.errors import InputError
-from howdeep_proto.messages import Floats
 
 Shape = tuple[int, ...]
 

@@ -10,8 +10,8 @@ from howdeep_extractor.models import chains
 from howdeep_extractor.models.outline import Outline
 from howdeep_extractor.models.weights import WeightFile, fetch, file_sha256
 from howdeep_extractor.sampling import SAMPLER_VERSION
+from howdeep_proto.arrays import Floats
 from howdeep_proto.errors import ConflictError, MissingDependencyError
-from howdeep_proto.messages import Floats
 
 PIXELS = "pixels"
 

@@ -5,8 +5,10 @@ from functools import cached_property
 
 import numpy as np
 
+from howdeep_proto.contract.features import LayerInfo
 from howdeep_proto.errors import InputError, listing, suggestion
-from howdeep_proto.messages import InputFormat, LayerInfo, Message
+from howdeep_proto.message import Message
+from howdeep_proto.options.features import InputFormat
 
 CALL_MARK = ":"
 """`relu:2` is the second call of a module that runs more than once."""

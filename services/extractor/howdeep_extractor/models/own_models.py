@@ -12,7 +12,7 @@ from safetensors.numpy import save_file
 from howdeep_extractor.models.weights import Array
 from howdeep_proto.errors import ConflictError, InputError, NotFoundError
 from howdeep_proto.files.outputs import new_folder
-from howdeep_proto.messages import Message
+from howdeep_proto.message import Message
 
 FORMAT_VERSION = 1
 

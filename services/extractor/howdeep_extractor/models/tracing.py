@@ -8,7 +8,7 @@ from torch import nn
 
 from howdeep_extractor.models.outline import CALL_MARK, Layer
 from howdeep_extractor.models.watching import Watched
-from howdeep_proto.messages import InputFormat
+from howdeep_proto.options.features import InputFormat
 
 Shapes = dict[tuple[str, int], tuple[int, ...]]
 

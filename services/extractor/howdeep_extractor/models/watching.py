@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from howdeep_extractor.models.outline import CALL_MARK
-from howdeep_proto.messages import InputFormat
+from howdeep_proto.options.features import InputFormat
 
 Visit = Callable[[str, int, Tensor], None]
 """Gets a module's name, which of its calls this is (from 1), and its output.

@@ -19,7 +19,7 @@ from howdeep_extractor.models.tracing import trace_layers
 from howdeep_extractor.models.weights import Array
 from howdeep_proto.errors import InputError, NotFoundError, TooLargeError, listing, suggestion
 from howdeep_proto.limits import MAX_MODEL_PARAMETERS
-from howdeep_proto.messages import InputFormat
+from howdeep_proto.options.features import InputFormat
 
 TIMM, TORCHVISION = "timm", "torchvision"
 

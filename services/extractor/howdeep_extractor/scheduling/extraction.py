@@ -15,10 +15,12 @@ from howdeep_extractor.models.networks import Network
 from howdeep_extractor.sampling import Tap
 from howdeep_extractor.scheduling.batcher import Work
 from howdeep_extractor.scheduling.runner import UNNAMED, Runner, Task
+from howdeep_proto.arrays import Floats
+from howdeep_proto.contract.features import Failure, FeatureBatch, Provenance
 from howdeep_proto.contract.uploads import Upload
 from howdeep_proto.errors import HowdeepError
 from howdeep_proto.images.pixels import DECODER_VERSION
-from howdeep_proto.messages import Failure, FeatureBatch, Floats, Preprocessing, Provenance
+from howdeep_proto.options.features import Preprocessing
 
 _NOT_CACHED = "This image is not in the cache. Send the file."
 

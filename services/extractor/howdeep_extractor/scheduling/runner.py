@@ -10,9 +10,10 @@ from howdeep_extractor.cache.feature_cache import Cache
 from howdeep_extractor.engines.engine import CORES, Engine
 from howdeep_extractor.sampling import Tap
 from howdeep_extractor.scheduling.batcher import Batcher, Work
+from howdeep_proto.arrays import Floats
 from howdeep_proto.errors import HowdeepError, InputError
 from howdeep_proto.images.pixels import Pixels, network_input
-from howdeep_proto.messages import Floats, InputFormat, Preprocessing
+from howdeep_proto.options.features import InputFormat, Preprocessing
 
 UNNAMED = "\0"
 """Stands for the file's name in errors: requests that share an image each know it by their own."""

@@ -14,17 +14,11 @@ from pydantic import Field
 from howdeep_extractor.extractor import Extractor
 from howdeep_extractor.service.features_route import MULTIPART, add_features_route, read_upload
 from howdeep_proto import limits
+from howdeep_proto.contract.features import ModelInfo, ModelSummary, Provenance
 from howdeep_proto.errors import InputError
 from howdeep_proto.images.pixels import network_input
-from howdeep_proto.messages import (
-    FeatureSpec,
-    Message,
-    ModelInfo,
-    ModelSummary,
-    Preprocessing,
-    Provenance,
-    Seed,
-)
+from howdeep_proto.message import Message, Seed
+from howdeep_proto.options.features import FeatureSpec, Preprocessing
 from howdeep_proto.server.serving import service_app
 from howdeep_proto.settings import Settings
 

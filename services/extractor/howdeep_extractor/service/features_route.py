@@ -22,7 +22,7 @@ from howdeep_proto.contract.feature_files import write_npz_batch
 from howdeep_proto.contract.uploads import Upload
 from howdeep_proto.errors import BusyError, InputError, TooLargeError
 from howdeep_proto.images.folders import check_file_size
-from howdeep_proto.messages import FeatureSpec
+from howdeep_proto.options.features import FeatureSpec
 from howdeep_proto.server.monitoring import CLIENT_GONE
 
 MULTIPART = "multipart/form-data"

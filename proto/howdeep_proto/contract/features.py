@@ -1,0 +1,69 @@
+"""What an extractor answers."""
+
+from dataclasses import dataclass, field
+
+from howdeep_proto.arrays import Floats
+from howdeep_proto.message import Message
+from howdeep_proto.options.features import InputFormat
+
+
+class LayerInfo(Message):
+    name: str
+    shape: tuple[int, ...]
+    """For one image: (channels, height, width), (tokens, channels) or (units,)."""
+    depth: float
+    """Position over count among the model's default layers."""
+
+
+class Provenance(Message):
+    """What produced the numbers."""
+
+    model: str
+    weights_sha256: str
+    engine: str
+    device: str
+    precision: str
+    decoder: str
+    """Version of the path from bytes to pixels."""
+    identity: str = ""
+    """A hash of the weights, the architecture's code, its input and the sampler's version."""
+    note: str | None = None
+    """Why the engine or precision is not the one expected."""
+
+
+class ModelSummary(Message):
+    name: str
+    source: str
+    """Where its weights come from."""
+
+
+class ModelInfo(ModelSummary):
+    input: InputFormat
+    layers: tuple[LayerInfo, ...]
+    """The default layers, in the order in which they run."""
+
+
+@dataclass(frozen=True)
+class Failure:
+    """An image that gave no features."""
+
+    index: int
+    """Its position in the request."""
+    name: str
+    sha256: str
+    error: str
+    not_cached: bool = False
+    """It was asked for by digest and the server needs the file."""
+
+
+@dataclass(frozen=True)
+class FeatureBatch:
+    """Row i of every array belongs to `names[i]`. Failed images have no row."""
+
+    provenance: Provenance
+    names: list[str]
+    digests: list[str]
+    cached: list[bool]
+    features: dict[str, Floats]
+    """Layer name, as it was asked for -> (images, units)."""
+    failures: list[Failure] = field(default_factory=list)

@@ -1,0 +1,70 @@
+"""What decides an image's features: its preprocessing, the layers and their units."""
+
+from collections.abc import Callable
+from typing import Annotated, Any, Literal
+
+from PIL import ImageColor
+from pydantic import (
+    AfterValidator,
+    Field,
+    ValidationError,
+    WrapValidator,
+)
+
+from howdeep_proto.limits import MAX_LAYERS_PER_REQUEST, MAX_SAMPLED_UNITS
+from howdeep_proto.message import Message, Names, Seed
+
+
+def _units(value: Any, validate: Callable[[Any], Any]) -> Any:
+    try:
+        return validate(value.lower() if isinstance(value, str) else value)
+    except ValidationError:
+        raise ValueError(
+            f"give 1 to {MAX_SAMPLED_UNITS:,}, 'all' or 'mean', not {value!r}"
+        ) from None
+
+
+def _hex_colour(colour: str) -> str:
+    red, green, blue = (min(level, 255) for level in ImageColor.getrgb(colour)[:3])
+    return f"#{red:02x}{green:02x}{blue:02x}"
+
+
+Units = Annotated[
+    Annotated[int, Field(ge=1, le=MAX_SAMPLED_UNITS)] | Literal["all", "mean"],
+    WrapValidator(_units),
+]
+
+
+class Preprocessing(Message):
+    """How an image becomes the square that the network sees."""
+
+    fit: Literal["crop", "pad", "stretch"] = "crop"
+    """Take the largest centre square, pad to a square, or stretch."""
+    background: Annotated[str, AfterValidator(_hex_colour)] = "#ffffff"
+    """Colour under transparency and padding: a name or #rrggbb."""
+    grey: bool = False
+    """Turn images grey."""
+    luminance: int | None = Field(default=None, ge=1, le=254)
+    """Shift every image to this mean grey level (of 255)."""
+
+
+class FeatureSpec(Preprocessing):
+    """Everything about a request that decides its numbers."""
+
+    model: str = Field(max_length=200)
+    """A name from `howdeep models`."""
+    layers: Annotated[Names, Field(max_length=MAX_LAYERS_PER_REQUEST)] = ()
+    """Comma-separated; all by default. `conv5_2@3` is that layer sampled with seed 3."""
+    units: Units = 4096
+    """How many units to sample per layer, `all`, or the `mean` of each channel."""
+    seed: Seed = 0
+    """Seed of the sample."""
+
+
+class InputFormat(Message):
+    """The model's own preprocessing."""
+
+    size: int = 224
+    interpolation: Literal["bilinear", "bicubic", "lanczos"] = "bilinear"
+    mean: tuple[float, float, float] = (0.485, 0.456, 0.406)
+    std: tuple[float, float, float] = (0.229, 0.224, 0.225)
