@@ -1,6 +1,6 @@
 """The base of every option and reply, and the kinds of field that many share."""
 
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import (
     BaseModel,
@@ -11,6 +11,8 @@ from pydantic import (
 )
 
 from howdeep_proto.errors import InputError, validation_message
+
+Part = TypeVar("Part", bound="Message")
 
 
 class Message(BaseModel):
@@ -25,6 +27,10 @@ class Message(BaseModel):
             return cls(**values)
         except ValidationError as error:
             raise InputError(validation_message(error.errors())) from None
+
+    def part(self, kind: type[Part]) -> Part:
+        """Only the options of one step, so that the others stay out of its cache keys."""
+        return kind(**self.model_dump(include=set(kind.model_fields)))
 
 
 def split_names(value: Any) -> Any:

@@ -4,6 +4,8 @@ from collections.abc import Callable
 
 Progress = Callable[[str, int, int], None]
 """Called with a stage's name, the steps done and the steps in all."""
+Notify = Callable[[str], None]
+"""Called with a sentence that the user should see while the work goes on."""
 
 
 def silent(stage: str, done: int, total: int) -> None:

@@ -1,25 +1,52 @@
-"""Which classes are the targets."""
+"""What people were asked to do with each image."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Self
 
+import numpy as np
+
+from howdeep_proto.arrays import Indices
 from howdeep_proto.errors import InputError, listing
 
 DEFAULT_TARGET = "animal"
+DISTRACTOR, TARGET = 0, 1
+"""Positions in `Task.answers`."""
+
+
+@dataclass(frozen=True)
+class Task:
+    """Tell the target classes from all others. Letter case never matters."""
+
+    classes: tuple[str, ...]
+    targets: tuple[str, ...]
+    answers = ("distractor", "target")
+    """What people could answer. In arrays, an answer is its position here."""
+
+    @classmethod
+    def of(cls, labels: Iterable[str], target: Sequence[str]) -> Self:
+        """From the images' classes and `--target`. Some classes must be left as distractors."""
+        classes = tuple(sorted(set(labels)))
+        names = {name.casefold() for name in target or [DEFAULT_TARGET]}
+        if unknown := names - {label.casefold() for label in classes}:
+            raise InputError(
+                f"There is no class {listing(sorted(unknown))}. "
+                f"Name the target with --target; the classes are {listing(classes, 20)}."
+            )
+        targets = tuple(label for label in classes if label.casefold() in names)
+        if len(targets) == len(classes):
+            raise InputError(
+                f"There are only targets ({listing(targets)}). Distractors are needed too: "
+                "check --target and any row filters."
+            )
+        return cls(classes, targets)
+
+    def right_answers(self, labels: Iterable[str]) -> Indices:
+        """The answer that is right for an image of each of these classes."""
+        targets = {name.casefold() for name in self.targets}
+        answers = (TARGET if label.casefold() in targets else DISTRACTOR for label in labels)
+        return np.fromiter(answers, np.intp)
 
 
 def target_classes(labels: Iterable[str], wanted: Sequence[str]) -> tuple[str, ...]:
-    """The labels that `--target` names in any letter case. Some must be left as distractors."""
-    classes = sorted(set(labels))
-    names = {name.casefold() for name in wanted or [DEFAULT_TARGET]}
-    if unknown := names - {label.casefold() for label in classes}:
-        raise InputError(
-            f"There is no class {listing(sorted(unknown))}. "
-            f"Name the target with --target; the classes are {listing(classes, 20)}."
-        )
-    targets = tuple(label for label in classes if label.casefold() in names)
-    if len(targets) == len(classes):
-        raise InputError(
-            f"There are only targets ({listing(targets)}). Distractors are needed too: "
-            "check --target and any row filters."
-        )
-    return targets
+    return Task.of(labels, wanted).targets

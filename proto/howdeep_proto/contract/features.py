@@ -1,6 +1,7 @@
 """What an extractor answers."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from howdeep_proto.arrays import Floats
 from howdeep_proto.message import Message
@@ -13,6 +14,17 @@ class LayerInfo(Message):
     """For one image: (channels, height, width), (tokens, channels) or (units,)."""
     depth: float
     """Position over count among the model's default layers."""
+
+
+class NumericalIdentity(NamedTuple):
+    """Where this is equal, the same request gives the same numbers."""
+
+    weights_sha256: str
+    identity: str
+    engine: str
+    device: str
+    precision: str
+    decoder: str
 
 
 class Provenance(Message):
@@ -29,6 +41,11 @@ class Provenance(Message):
     """A hash of the weights, the architecture's code, its input and the sampler's version."""
     note: str | None = None
     """Why the engine or precision is not the one expected."""
+
+    @property
+    def numerics(self) -> NumericalIdentity:
+        """Compare this, not the whole: a model's name and the note change no number."""
+        return NumericalIdentity(*(getattr(self, name) for name in NumericalIdentity._fields))
 
 
 class ModelSummary(Message):

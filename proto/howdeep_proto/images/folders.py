@@ -3,6 +3,7 @@
 import hashlib
 import logging
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -81,6 +82,15 @@ def scan_folder(root: Path) -> ImageFolder:
     if others:
         log.warning("Passed over %d non-images in %s: %s", len(others), root, listing(others))
     return ImageFolder([ImageFile(name, path) for name, path in files.items()], others)
+
+
+def folder_labels(images: Sequence[ImageFile]) -> list[str]:
+    """Each image's class, where classes can come only from sub-folders."""
+    if loose := [image.name for image in images if image.label is None]:
+        raise InputError(
+            f"The images {listing(loose)} have no class. Put them in one sub-folder per class."
+        )
+    return [str(image.label) for image in images]
 
 
 def trial_files(root: Path) -> TrialFiles:

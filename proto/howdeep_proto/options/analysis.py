@@ -3,21 +3,19 @@
 The names are the same as flags, as Python keywords and as the fields of a submitted job.
 """
 
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
 from howdeep_proto.limits import MAX_LAYERS_PER_REQUEST
 from howdeep_proto.message import Message, Names, Seed
-from howdeep_proto.options.features import Preprocessing, Units
+from howdeep_proto.options.features import LayerRef, Preprocessing, Units
 from howdeep_proto.options.readout import ReadoutOptions
 from howdeep_proto.options.trials import TrialOptions
 
-Part = TypeVar("Part", bound=Message)
-
 
 def _without_seeds(layers: tuple[str, ...]) -> tuple[str, ...]:
-    if any("@" in layer for layer in layers):
+    if any(LayerRef.parse(layer, "all", 0).name != layer for layer in layers):
         raise ValueError("name layers without '@', and choose samples by --seed and --extra-seeds")
     return layers
 
@@ -48,6 +46,4 @@ class CurveOptions(Message):
 
 
 class AnalysisOptions(ReadoutOptions, TrialOptions, Preprocessing, CurveOptions):
-    def part(self, kind: type[Part]) -> Part:
-        """Only the options of one step, so that the others stay out of its cache keys."""
-        return kind(**self.model_dump(include=set(kind.model_fields)))
+    """All of them, as one run takes them."""

@@ -1,7 +1,10 @@
 """What decides an image's features: its preprocessing, the layers and their units."""
 
-from collections.abc import Callable
-from typing import Annotated, Any, Literal
+import math
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, Self
 
 from PIL import ImageColor
 from pydantic import (
@@ -35,6 +38,30 @@ Units = Annotated[
 ]
 
 
+@dataclass(frozen=True)
+class LayerRef:
+    """A layer, and which of its units are read."""
+
+    name: str
+    units: Units
+    seed: int
+    """Of the sample, if there is one."""
+
+    @classmethod
+    def parse(cls, text: str, units: Units, seed: int) -> Self:
+        """`conv5_2` takes `seed`, and `conv5_2@3` has its own."""
+        if match := re.fullmatch(r"(.+)@([0-9]{1,10})", text):
+            return cls(match[1], units, int(match[2]))
+        return cls(text, units, seed)
+
+    def __str__(self) -> str:
+        return f"{self.name}@{self.seed}"
+
+    def is_sample_of(self, shape: Sequence[int]) -> bool:
+        """False where the seed changes nothing, as a layer of this shape is read whole."""
+        return isinstance(self.units, int) and self.units < math.prod(shape)
+
+
 class Preprocessing(Message):
     """How an image becomes the square that the network sees."""
 
@@ -59,6 +86,9 @@ class FeatureSpec(Preprocessing):
     """How many units to sample per layer, `all`, or the `mean` of each channel."""
     seed: Seed = 0
     """Seed of the sample."""
+
+    def layer_ref(self, text: str) -> LayerRef:
+        return LayerRef.parse(text, self.units, self.seed)
 
 
 class InputFormat(Message):
