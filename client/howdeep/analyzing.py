@@ -1,5 +1,6 @@
 """`howdeep.analyze`: images and trials in, agreement per layer out."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -16,6 +17,8 @@ from howdeep_proto.images.folders import scan_folder, trial_files
 from howdeep_proto.options.analysis import AnalysisOptions
 from howdeep_proto.progress import Progress, silent
 from howdeep_proto.settings import Settings
+
+log = logging.getLogger("howdeep")
 
 
 def analyze(
@@ -60,7 +63,7 @@ def analyze(
             from howdeep_analysis.pipeline import run_analysis
 
             with open_source(extractor, settings) as source:
-                run_analysis(*work, source, settings, progress, folder, draw)
+                run_analysis(*work, source, settings, progress, log.info, folder, draw)
         return replace(read_analysis(folder), folder=None if out is None else folder)
 
 

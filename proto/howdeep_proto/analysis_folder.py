@@ -14,6 +14,7 @@ import pandas as pd
 from howdeep_proto.errors import InputError
 from howdeep_proto.files.outputs import new_folder
 from howdeep_proto.files.tables import read_csv
+from howdeep_proto.files.versions import check_version
 
 FORMAT = "howdeep-analysis"
 FORMAT_VERSION = 1
@@ -82,11 +83,7 @@ def read_results(folder: Path) -> dict[str, Any]:
         results = None
     if not isinstance(results, dict) or results.get("format") != FORMAT:
         raise InputError(f"{str(path)!r} is damaged or is not howdeep's. Name another folder.")
-    if results.get("format_version") not in range(1, FORMAT_VERSION + 1):
-        raise InputError(
-            f"{str(path)!r} has format version {results.get('format_version')!r}, and this "
-            f"howdeep reads up to {FORMAT_VERSION}. Upgrade howdeep."
-        )
+    check_version(results.get("format_version"), FORMAT_VERSION, repr(str(path)))
     return results
 
 

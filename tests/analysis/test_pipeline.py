@@ -122,7 +122,8 @@ def test_jobs_in_threads_on_blobs_write_the_same_folder(study, finished, tmp_pat
     options = AnalysisOptions.model_validate_json(AnalysisOptions(**QUICK).model_dump_json())
 
     def job(out):
-        run_analysis(blobs, None, trial_files(trials), options, source, Settings(), silent, out)
+        files = trial_files(trials)
+        run_analysis(blobs, None, files, options, source, Settings(), silent, print, out)
         return contents(out)
 
     with open_source() as source, ThreadPoolExecutor() as pool:

@@ -7,7 +7,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from howdeep.commands.flags import Flattened
-from howdeep.commands.terminal import print_table, show_progress, stdout
+from howdeep.commands.terminal import print_table, show_progress, stderr, stdout
 from howdeep.sources import require_full_install
 from howdeep_proto.images.folders import scan_folder
 from howdeep_proto.options.trials import TrialOptions
@@ -40,6 +40,7 @@ def behavior(
     with show_progress():
         files = scan_folder(images).images if images else None
         read = read_trials(trials, options or TrialOptions(), files)
+    stderr.print("\n".join(read.audit.lines()))
     summary = summarise_behavior(read)
     if json:
         print(

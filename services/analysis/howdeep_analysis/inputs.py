@@ -1,7 +1,6 @@
 """Joins trials, stimuli and training images by name and class, and records what they were."""
 
 import hashlib
-import logging
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,8 +15,7 @@ from howdeep_proto.errors import InputError, listing
 from howdeep_proto.images.folders import ImageFile, TrialFiles
 from howdeep_proto.options.analysis import AnalysisOptions
 from howdeep_proto.options.trials import TrialOptions
-
-log = logging.getLogger("howdeep")
+from howdeep_proto.progress import Notify
 
 
 @dataclass(frozen=True)
@@ -38,8 +36,11 @@ def read_inputs(
     training: Sequence[ImageFile] | None,
     source: TrialFiles,
     options: AnalysisOptions,
+    notify: Notify,
 ) -> Inputs:
     trials = read_trials(source, options.part(TrialOptions), images)
+    for line in trials.audit.lines():
+        notify(line)
     by_name = {image.name: image for image in images}
     seen = [by_name[name] for name in trials.images["image"]]
     table = trials.images.assign(sha256=[image.sha256 for image in seen])
@@ -53,7 +54,7 @@ def read_inputs(
         training_set = _image_set(labelled, [str(image.label) for image in training])
         classes.append(f"Training images: {training_set}.")
     for line in classes:
-        log.info("%s", line)
+        notify(line)
     return Inputs(
         trials=trials,
         trial_files={

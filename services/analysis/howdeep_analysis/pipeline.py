@@ -28,7 +28,7 @@ from howdeep_proto.files.tables import write_csv
 from howdeep_proto.images.folders import ImageFile, TrialFiles
 from howdeep_proto.options.analysis import AnalysisOptions
 from howdeep_proto.options.readout import ReadoutOptions
-from howdeep_proto.progress import Progress
+from howdeep_proto.progress import Notify, Progress
 from howdeep_proto.settings import Settings
 
 
@@ -40,12 +40,13 @@ def run_analysis(
     source: FeatureSource,
     settings: Settings,
     progress: Progress,
+    notify: Notify,
     out: Path,
     draw: bool = True,
 ) -> None:
     """Writes `out` whole or not at all. Without `draw` it has no figures, report or methods."""
     with new_analysis_folder(out) as draft:
-        inputs = read_inputs(stimuli, training, trials, options)
+        inputs = read_inputs(stimuli, training, trials, options, notify)
         results, scores = _compute(inputs, options, source, settings, progress)
         _write(draft, results, scores, inputs.images)
         if draw:

@@ -68,7 +68,6 @@ class JobQueue:
         def analysis(job: str, key: str, title: str) -> dict[str, Any]:
             return DBOS.run_step({"name": "run"}, self._run, job, key)
 
-        logging.getLogger("howdeep").setLevel(logging.INFO)  # Its lines are a job's notes.
         self._store.root.mkdir(parents=True, exist_ok=True)
         try:
             DBOS(
@@ -159,10 +158,10 @@ class JobQueue:
         ending = "failed"
         with JobWatch(job) as watch, self._one_at_a_time:
             log.info("Job %s starts.", job)
-            logging.getLogger("howdeep").addHandler(watch)
             try:
+                final_key = self._runner.run(job, watch.advance, watch.note)
                 # If the weights changed on the way, the result answers no later submission.
-                outcome["key"] = key if self._runner.run(job, watch.advance) == key else None
+                outcome["key"] = key if final_key == key else None
                 ending = "finished"
             except Stopped:
                 ending = "stopped"
@@ -172,8 +171,6 @@ class JobQueue:
             except Exception as error:
                 log.exception("Job %s met an unexpected error.", job)
                 outcome["failure"] = {"message": f"{error!r}. See the server's log.", "status": 500}
-            finally:
-                logging.getLogger("howdeep").removeHandler(watch)
         log.info("Job %s ends. %s", job, outcome.get("failure", {}).get("message", "Finished."))
         ENDED.labels(ending).inc()
         return outcome | {"progress": watch.progress().model_dump()}

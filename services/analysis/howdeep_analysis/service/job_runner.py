@@ -1,7 +1,6 @@
 """Runs one stored job, and says when two submissions are the same work."""
 
 import hashlib
-import logging
 import time
 from importlib.metadata import version
 from pathlib import Path
@@ -18,10 +17,8 @@ from howdeep_proto.contract.source import FeatureSource
 from howdeep_proto.errors import ConflictError, HowdeepError, UnavailableError
 from howdeep_proto.files.memo import key_of
 from howdeep_proto.images.folders import ImageFile, TrialFiles
-from howdeep_proto.progress import Progress
+from howdeep_proto.progress import Notify, Progress
 from howdeep_proto.settings import Settings
-
-log = logging.getLogger("howdeep")
 
 EXTRACTOR_PATIENCE_S = 15 * 60
 _LIBRARIES = ("numpy", "scipy", "pandas", "pillow", "matplotlib", "torch")
@@ -50,7 +47,7 @@ class JobRunner:
         ]
         return key_of(self._software, networks, submission.model_dump())
 
-    def run(self, job: str, progress: Progress) -> str:
+    def run(self, job: str, progress: Progress, notify: Notify) -> str:
         """Writes the job's archive, and returns the key that it has now."""
         submission = self._store.submission(job)
         self._verify(submission, progress)
@@ -58,7 +55,7 @@ class JobRunner:
         while True:
             started = time.monotonic()
             try:
-                self._analyze(submission, progress, self._store.archive(job))
+                self._analyze(submission, progress, notify, self._store.archive(job))
                 return self.key(submission)
             except UnavailableError as error:
                 # After a long stretch of work this is another outage, not the same one.
@@ -66,7 +63,7 @@ class JobRunner:
                     give_up_at = time.monotonic() + EXTRACTOR_PATIENCE_S
                 if time.monotonic() >= give_up_at:
                     raise HowdeepError(f"Gave up waiting for the extractor. {error}") from error
-                log.warning("Waiting for the extractor. %s", error)
+                notify(f"Waiting for the extractor. {error}")
                 time.sleep(1)
                 progress(*_checked(submission))  # The chance to cancel.
 
@@ -85,7 +82,9 @@ class JobRunner:
                 f"{damaged:,} of its files were lost or damaged on the server. Submit it again."
             )
 
-    def _analyze(self, submission: Submission, progress: Progress, archive: Path) -> None:
+    def _analyze(
+        self, submission: Submission, progress: Progress, notify: Notify, archive: Path
+    ) -> None:
         def paths(folder: dict[str, str]) -> dict[str, Path]:
             return {name: self._store.upload(folder[name]) for name in sorted(folder)}
 
@@ -102,6 +101,7 @@ class JobRunner:
                 self._source,
                 self._settings,
                 progress,
+                notify,
                 out,
                 submission.draw,
             )

@@ -18,6 +18,7 @@ from typing import BinaryIO
 from howdeep_proto.contract.jobs import Submission
 from howdeep_proto.errors import ConflictError, InputError
 from howdeep_proto.files.outputs import new_file
+from howdeep_proto.files.versions import check_version
 
 FORMAT_VERSION = 1
 GRACE_S = 24 * 3600
@@ -69,11 +70,7 @@ class JobStore:
 
     def submission(self, job: str) -> Submission:
         record = json.loads(self.archive(job).with_name(_RECORD).read_bytes())
-        if record["format_version"] > FORMAT_VERSION:
-            raise ConflictError(
-                f"The job has format version {record['format_version']}, and this howdeep reads up "
-                f"to {FORMAT_VERSION}. Upgrade howdeep on every worker."
-            )
+        check_version(record["format_version"], FORMAT_VERSION, "The job", ConflictError)
         return Submission.checked(**record["submission"])
 
     def remove_job(self, job: str) -> list[Path]:

@@ -1,6 +1,5 @@
 """Ties a running job to its row in the database: progress goes out, a cancellation comes in."""
 
-import logging
 import threading
 from contextlib import suppress
 from typing import Self
@@ -21,11 +20,10 @@ class Stopped(Exception):
     """The job was cancelled or deleted, or another worker has taken it over."""
 
 
-class JobWatch(logging.Handler):
+class JobWatch:
     """A thread of its own reports, so a long step does not look like a dead worker."""
 
     def __init__(self, job: str) -> None:
-        super().__init__()
         self._job = job
         self._stages: dict[str, tuple[int, int]] = {}
         self._notes: dict[str, None] = {}
@@ -45,9 +43,8 @@ class JobWatch(logging.Handler):
             raise Stopped
         self._stages[stage] = done, total
 
-    def emit(self, record: logging.LogRecord) -> None:
-        if record.name == "howdeep":  # The loggers below it are about the service.
-            self._notes[record.getMessage()] = None
+    def note(self, sentence: str) -> None:
+        self._notes[sentence] = None  # Kept once, also if the analysis starts again.
 
     def progress(self) -> JobProgress:
         return JobProgress(stages=self._stages.copy(), notes=list(self._notes))

@@ -1,6 +1,5 @@
 """Trial files as people have them -> one tidy table and an account of how it was made."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,8 +26,6 @@ from howdeep_analysis.trials.sheet import each
 from howdeep_proto.errors import InputError, listing
 from howdeep_proto.images.folders import ImageFile, TrialFiles, trial_files
 from howdeep_proto.options.trials import TrialOptions
-
-log = logging.getLogger("howdeep")
 
 _COLUMNS = ["participant", "image", "label", "target", "correct", "timeout", "rt_ms", "condition"]
 _TIMEOUT_SCORES = {
@@ -78,7 +75,7 @@ class Trials:
 def read_trials(
     source: Path | TrialFiles, options: TrialOptions, images: Sequence[ImageFile] | None = None
 ) -> Trials:
-    """Reads a file, or every trial file under a folder, and logs the audit.
+    """Reads a file, or every trial file under a folder.
 
     With `images`, each `image` is the name of one of them and has a label, and both targets and
     distractors occur. Images that nobody saw are counted in the audit and appear nowhere else.
@@ -108,8 +105,6 @@ def read_trials(
     audit.rows_kept = len(rows)
     if images is not None:
         _check_coverage(per_image, images, audit)
-    for line in audit.lines():
-        log.info("%s", line)
     return Trials(table, per_image, targets, audit)
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from howdeep_experiment.stimuli.stimulus_folder import DATABASE
 from howdeep_proto.errors import InputError, NotFoundError, UnavailableError
+from howdeep_proto.files.versions import check_version
 from howdeep_proto.options.experiment import STUDY_APPLICATION_ID
 
 FORMAT_VERSION = 1
@@ -102,5 +103,4 @@ def transaction(path: Path, create: bool = False) -> Iterator[sqlite3.Connection
 def _check_format(db: sqlite3.Connection, path: Path) -> None:
     if db.execute("PRAGMA application_id").fetchone()[0] != STUDY_APPLICATION_ID:
         raise InputError(f"{path.name!r} was not written by `howdeep experiment`. Name another.")
-    if db.execute("PRAGMA user_version").fetchone()[0] > FORMAT_VERSION:
-        raise InputError(f"{path.name!r} comes from a newer howdeep. Upgrade it.")
+    check_version(db.execute("PRAGMA user_version").fetchone()[0], FORMAT_VERSION, repr(path.name))

@@ -8,6 +8,7 @@ from pydantic import ValidationError
 
 from howdeep_proto import __version__
 from howdeep_proto.errors import InputError, validation_message
+from howdeep_proto.files.versions import check_version
 from howdeep_proto.images.folders import ImageFile
 from howdeep_proto.message import Message
 from howdeep_proto.options.experiment import StimulusOptions
@@ -48,8 +49,7 @@ def read_index(folder: Path) -> StimulusIndex:
         )
     try:
         stored = json.loads(path.read_bytes())
-        if stored["format_version"] > FORMAT_VERSION:
-            raise InputError(f"{str(path)!r} comes from a newer howdeep. Upgrade it.")
+        check_version(stored["format_version"], FORMAT_VERSION, repr(str(path)))
         return StimulusIndex.model_validate(stored)
     except (ValueError, KeyError, TypeError) as error:
         reason = validation_message(error.errors()) if isinstance(error, ValidationError) else error

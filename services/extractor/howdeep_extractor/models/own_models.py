@@ -12,6 +12,7 @@ from safetensors.numpy import save_file
 from howdeep_extractor.models.weights import Array
 from howdeep_proto.errors import ConflictError, InputError, NotFoundError
 from howdeep_proto.files.outputs import new_folder
+from howdeep_proto.files.versions import check_version
 from howdeep_proto.message import Message
 
 FORMAT_VERSION = 1
@@ -40,10 +41,8 @@ def find(name: str, home: Path) -> Record | None:
         return None
     try:
         stored = json.loads(path.read_bytes())
-        if stored["format_version"] > FORMAT_VERSION:
-            raise ConflictError(
-                f"The model {name!r} was saved by a newer howdeep. Upgrade this one."
-            )
+        what = f"The model {name!r}"
+        check_version(stored["format_version"], FORMAT_VERSION, what, ConflictError)
         return Record.model_validate(stored)
     except (ValueError, LookupError, TypeError) as error:
         raise ConflictError(
