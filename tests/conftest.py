@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from benchmarks.harness.processes import redis_server
+from benchmarks.harness.processes import missing, redis_server
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
@@ -25,7 +25,7 @@ def home(tmp_path_factory):
 def shared_data():
     path = Path(__file__).parents[2] / "shared" / "data"
     if not path.is_dir():
-        pytest.skip("needs other people's data in ../shared/data, which the project does not hold")
+        missing("other people's data in ../shared/data, which the project does not hold")
     return path
 
 
