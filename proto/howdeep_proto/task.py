@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from howdeep_proto.arrays import Indices
 from howdeep_proto.errors import InputError, listing
@@ -27,7 +28,7 @@ class Task:
     def of(cls, labels: Iterable[str], target: Sequence[str]) -> Self:
         """From the images' classes and `--target`. Some classes must be left as distractors."""
         classes = tuple(sorted(set(labels)))
-        names = {name.casefold() for name in target or [DEFAULT_TARGET]}
+        names = target_names(target)
         if unknown := names - {label.casefold() for label in classes}:
             raise InputError(
                 f"There is no class {listing(sorted(unknown))}. "
@@ -47,6 +48,17 @@ class Task:
         answers = (TARGET if label.casefold() in targets else DISTRACTOR for label in labels)
         return np.fromiter(answers, np.intp)
 
+    def answers_by_name(self) -> dict[str, int]:
+        """An answer goes by its own name and by those of its classes, in lower case."""
+        names = [*self.answers, *(label.casefold() for label in self.classes)]
+        answers = [DISTRACTOR, TARGET, *self.right_answers(self.classes).tolist()]
+        return dict(zip(names, answers, strict=True))
 
-def target_classes(labels: Iterable[str], wanted: Sequence[str]) -> tuple[str, ...]:
-    return Task.of(labels, wanted).targets
+    def judge(self, answers: Indices, labels: Iterable[str]) -> NDArray[np.bool_]:
+        """Whether each answer is right for an image of that class."""
+        return np.equal(answers, self.right_answers(labels))
+
+
+def target_names(target: Sequence[str]) -> set[str]:
+    """The classes that `--target` asks for, in lower case."""
+    return {name.casefold() for name in target or [DEFAULT_TARGET]}

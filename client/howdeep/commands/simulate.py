@@ -21,7 +21,7 @@ from howdeep_proto.options.readout import ReadoutOptions
 from howdeep_proto.options.trials import TrialOptions
 from howdeep_proto.progress import Progress
 from howdeep_proto.settings import Settings
-from howdeep_proto.task import target_classes
+from howdeep_proto.task import Task
 
 if TYPE_CHECKING:
     from howdeep_analysis.scoring.model_scores import LabelledImages, LayerScores
@@ -172,7 +172,7 @@ def _stimuli(folder: Path, target: str) -> "LabelledImages":
             f"The class of {listing(loose)} is unknown. Put the images in one sub-folder per class."
         )
     labels = [str(image.label) for image in images]
-    targets = target_classes(labels, TrialOptions.checked(target=target).target)
+    targets = Task.of(labels, TrialOptions.checked(target=target).target).targets
     return LabelledImages(images, np.isin(labels, targets))
 
 

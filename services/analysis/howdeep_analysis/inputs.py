@@ -50,7 +50,8 @@ def read_inputs(
     classes = [f"Stimuli: {stimulus_set}."]
     labelled = training_set = None
     if training is not None:
-        labelled = _label_training(training, trials.targets)
+        assert trials.task, "Images were given, so their classes are known."
+        labelled = _label_training(training, trials.task.targets)
         training_set = _image_set(labelled, [str(image.label) for image in training])
         classes.append(f"Training images: {training_set}.")
     for line in classes:

@@ -11,6 +11,7 @@ from benchmarks.harness.processes import howdeep
 from howdeep_analysis.behavior.summary import summarise_behavior
 from howdeep_analysis.trials.audit import TrialAudit
 from howdeep_analysis.trials.reader import Trials
+from howdeep_proto.task import Task
 
 
 def simulated(random, people=12, images=240):
@@ -34,7 +35,9 @@ def simulated(random, people=12, images=240):
 
 
 def summarise(table):
-    return summarise_behavior(Trials(table, pd.DataFrame(), ("animal",), TrialAudit()))
+    return summarise_behavior(
+        Trials(table, pd.DataFrame(), Task(("animal", "other"), ("animal",)), TrialAudit())
+    )
 
 
 def test_statistics_agree_with_scipy(read):

@@ -35,7 +35,7 @@ def study(columns, *outcomes):
 def test_images_are_matched_however_they_are_written(read, cell):
     trials = read(shown(cell), IMAGES)
     assert trials.table["image"][0] == "Animal/cat é.1.jpg"
-    assert trials.targets == ("Animal",)
+    assert trials.task.targets == ("Animal",)
 
 
 def test_one_name_in_two_classes_takes_a_path_or_a_label(read):

@@ -200,6 +200,12 @@ def test_exclusion_lists_as_people_save_them(tmp_path, text):
     assert read_exclusions(tmp_path / "list.csv", NAMES) == WANTED
 
 
+def test_a_stimulus_is_excluded_by_the_path_that_it_was_written_to(tmp_path):
+    (tmp_path / "list.txt").write_text("/study/images/animal/cat_1.png")
+    names = {"animal/cat/1.jpg": "animal/cat_1.png"}
+    assert read_exclusions(tmp_path / "list.txt", names) == {"animal/cat/1.jpg"}
+
+
 def test_an_exclusion_list_in_a_workbook(tmp_path):
     workbook = openpyxl.Workbook()
     for row in (["image", "why"], ["007", "person"], [], ["café, #1.jpg"]):

@@ -41,10 +41,6 @@ def truth(cell: str) -> float | None:
     return math.nan if is_missing(cell) else _TRUTHS.get(cell.casefold())
 
 
-def is_truth(cell: str) -> bool:
-    return truth(cell) is not None
-
-
 def first_of_list(cell: str) -> str:
     """PsychoPy writes `['left', 'left']` and `[0.43, 0.61]` when it stores all keys."""
     if len(cell) > 2 and cell[0] == "[" and cell[-1] == "]":
@@ -105,7 +101,8 @@ def _number(cell: str) -> float | None:
     text = unicodedata.normalize("NFKC", cell).replace("\N{MINUS SIGN}", "-")
     text = _SPACED_THOUSANDS.sub("", text)
     if "," in text and "." in text:
-        text = text.replace(min(",.", key=text.rindex), "")
+        thousands_mark = min(",.", key=text.rindex)
+        text = text.replace(thousands_mark, "")
     try:
         value = float(text.removesuffix("%").replace(",", "."))
     except ValueError:

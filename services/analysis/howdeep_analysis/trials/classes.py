@@ -6,23 +6,25 @@ from howdeep_analysis.trials.audit import TrialAudit
 from howdeep_analysis.trials.sheet import each
 from howdeep_proto.errors import InputError, listing
 from howdeep_proto.options.trials import TrialOptions
-from howdeep_proto.task import DEFAULT_TARGET, target_classes
+from howdeep_proto.task import Task, target_names
 
 
 def label_images(
     rows: pd.DataFrame, matched: bool, options: TrialOptions, audit: TrialAudit
-) -> tuple["pd.Series[str]", tuple[str, ...]]:
-    """Each row's label, and the target classes. Without `matched` images, both may be empty."""
+) -> tuple["pd.Series[str]", Task | None]:
+    """Each row's label, and the task. Without `matched` images, neither may be known."""
     written = _one_label_each(rows)
     folders = rows["folder"]
     if matched:
-        folders = pd.Series(each(_top_folder, rows["image"]), rows.index, dtype=str)
-    wanted = {name.casefold() for name in options.target or [DEFAULT_TARGET]}
+        folders = rows["image"].str.extract("([^/]*)/", expand=False).fillna("")
+    wanted = target_names(options.target)
 
     def is_target(labels: "pd.Series[str]") -> "pd.Series[bool]":
         return pd.Series(each(lambda label: label.casefold() in wanted, labels, bool), rows.index)
 
-    if is_target(folders).any() and not options.label_column and (matched or not any(written)):
+    # The folder in a trial file's own path is weaker evidence than its label column.
+    folders_may_decide = not options.label_column and (matched or not any(written))
+    if folders_may_decide and is_target(folders).any():
         labels, source = folders, "the images' folders"
         differ = (written != "") & (is_target(written) != is_target(folders))
         if is_target(written).any() and differ.any():
@@ -41,7 +43,7 @@ def label_images(
             "or name the column that holds them with --label-column."
         )
     else:
-        return written, ()
+        return written, None
 
     if (labels == "").any():
         raise InputError(
@@ -49,14 +51,10 @@ def label_images(
             "Give one, or leave those rows out with --drop."
         )
     if not matched and not options.target and is_target(labels).nunique() == 1:
-        return labels, ()
-    targets = target_classes(labels.unique(), options.target)
-    audit.assume(f"Classes come from {source}. The target is {listing(targets, 20)}.")
-    return labels, targets
-
-
-def _top_folder(name: str) -> str:
-    return name.partition("/")[0] if "/" in name else ""
+        return labels, None
+    task = Task.of(labels.unique(), options.target)
+    audit.assume(f"Classes come from {source}. The target is {listing(task.targets, 20)}.")
+    return labels, task
 
 
 def _one_label_each(rows: pd.DataFrame) -> "pd.Series[str]":

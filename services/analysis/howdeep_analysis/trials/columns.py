@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
-from howdeep_analysis.trials.cells import is_missing, is_truth
+from howdeep_analysis.trials.cells import is_missing, truth
 from howdeep_analysis.trials.sheet import Sheet, each
 from howdeep_proto.errors import InputError, listing, suggestion
 from howdeep_proto.options.trials import TrialOptions
@@ -63,21 +63,19 @@ def plain(name: str) -> str:
     return re.sub(r"[\W_]+", "", name.casefold()) or name
 
 
-def flag_value(role: str, options: TrialOptions) -> str | None:
-    name: str | None = getattr(options, f"{role}_column")
-    return name
+def named_columns(options: TrialOptions) -> dict[str, str]:
+    return {role: name for role in ROLES if (name := getattr(options, f"{role}_column"))}
 
 
 def roles_in(header: Iterable[str], options: TrialOptions) -> dict[str, list[int]]:
     """Role -> the columns that may play it, judged by their names alone."""
-    flags = {role: name for role in ROLES if (name := flag_value(role, options))}
-    named = {plain(name) for name in flags.values()}
+    flags = named_columns(options)
+    named = {plain(name) for name in flags.values() if name != "none"}
     ranked: dict[str, dict[int, list[int]]] = {}
     for index, name in enumerate(header):
         if plain(name) in named:
-            places = [
-                (role, int(name != flag)) for role, flag in flags.items() if _same(name, flag)
-            ]
+            tier = 0 if name in flags.values() else 1  # The exact spelling comes first.
+            places = [(role, tier) for role, flag in flags.items() if plain(flag) == plain(name)]
         else:
             places = [place for place in _usual_places(name) if place[0] not in flags]
         for role, tier in places:
@@ -94,7 +92,7 @@ def find_column(sheet: Sheet, name: str, flag: str) -> int:
     if name in sheet.header:
         return sheet.header.index(name)
     for index, known in enumerate(sheet.header):
-        if _same(known, name):
+        if plain(known) == plain(name):
             return index
     raise InputError(
         f"{flag}: {sheet.file!r} has no column {name!r}.{suggestion(name, sheet.header)} "
@@ -103,8 +101,8 @@ def find_column(sheet: Sheet, name: str, flag: str) -> int:
 
 
 def check_named_columns(sheet: Sheet, options: TrialOptions) -> None:
-    for role in ROLES:
-        if (name := flag_value(role, options)) and name != "none":
+    for role, name in named_columns(options).items():
+        if name != "none":
             find_column(sheet, name, f"--{role}-column")
 
 
@@ -115,7 +113,7 @@ def choose_column(
     columns = {index: sheet.column(index) for index in candidates}
     if role == "timeout":
         # It may as well hold the deadline.
-        columns = {i: cells for i, cells in columns.items() if all(map(is_truth, set(cells)))}
+        columns = {i: cells for i, cells in columns.items() if None not in map(truth, cells)}
     if len(columns) < 2:
         return next(iter(columns), None)
     filled = {index: ~each(is_missing, cells, bool) for index, cells in columns.items()}
@@ -137,7 +135,3 @@ def _usual_places(name: str) -> list[tuple[str, int]]:
         return [_USUAL[plain(name)]]
     component, _, field = name.casefold().rpartition(".")
     return [(_COMPONENT_FIELDS[field], 0)] if component and field in _COMPONENT_FIELDS else []
-
-
-def _same(name: str, flag: str) -> bool:
-    return flag != "none" and plain(name) == plain(flag)

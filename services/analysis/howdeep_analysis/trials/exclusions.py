@@ -4,9 +4,9 @@ import pandas as pd
 
 from howdeep_analysis.trials.audit import TrialAudit
 from howdeep_analysis.trials.cells import is_missing
-from howdeep_analysis.trials.images import has_image_ending
 from howdeep_analysis.trials.sheet import each
 from howdeep_proto.errors import InputError, listing
+from howdeep_proto.images.names import has_image_ending
 from howdeep_proto.options.trials import TrialOptions
 
 
@@ -24,7 +24,7 @@ def drop_copies(rows: pd.DataFrame, audit: TrialAudit) -> pd.DataFrame:
     if rows["file"].nunique() == 1:
         return rows
     # Equal RTs prove a copy even where the file's name makes it another participant.
-    proven = rows["guessed"] & (rows.groupby("file")["rt"].transform("nunique") >= 5)
+    proven = rows["id_is_file_name"] & (rows.groupby("file")["rt"].transform("nunique") >= 5)
     content = rows[["image", "correct", "response", "condition"]].assign(
         participant=rows["participant"].mask(proven, ""),
         rt=rows["rt"].round(2),
@@ -62,7 +62,7 @@ def check_participants(rows: pd.DataFrame, audit: TrialAudit) -> None:
     files = rows.groupby("participant")["file"].nunique()
     if len(spread := files.index[files > 1]):
         audit.assume(f"Several files have the same participant: {listing(spread)}.")
-    unsure = rows["guessed"] & ~rows["one_run"]
+    unsure = rows["id_is_file_name"] & ~rows["is_one_run"]
     if len(files) == 1 and unsure.all() and rows.duplicated("shown").mean() >= 0.5:
         raise InputError(
             f"{rows['file'].iloc[0]!r} has no participant column, but its images recur. Name the "

@@ -6,7 +6,7 @@ from pathlib import Path
 from howdeep_analysis.trials.audit import TrialAudit
 from howdeep_analysis.trials.columns import check_named_columns, holds_trials, roles_in
 from howdeep_analysis.trials.formats import read_sheets
-from howdeep_analysis.trials.records import is_psiturk, psiturk_trials
+from howdeep_analysis.trials.records import psiturk_trials
 from howdeep_analysis.trials.sheet import (
     MAX_FILE_BYTES,
     MAX_FILES,
@@ -27,7 +27,7 @@ def trial_sheets(source: TrialFiles, options: TrialOptions, audit: TrialAudit) -
     unusable = None
     for name, path in files.items():
         sheets = [
-            psiturk_trials(sheet, options, audit) if is_psiturk(sheet) else sheet
+            psiturk_trials(sheet, options, audit) if "datastring" in sheet.header else sheet
             for sheet in _named(read_sheets(path, name, options), options.sheet)
         ]
         usable = [sheet for sheet in sheets if holds_trials(sheet.header, options)]
@@ -46,7 +46,7 @@ def trial_sheets(source: TrialFiles, options: TrialOptions, audit: TrialAudit) -
         likeliest = max(sheets, key=lambda s: len(roles_in(s.header, options)), default=None)
         if likeliest and "correct" in roles_in(likeliest.header, options):
             # Somebody's trials, so they must not be passed over.
-            way_out = " If it holds no trials, move it out of the folder." * (len(files) > 1)
+            way_out = " If it holds no trials, move it out of the folder." if len(files) > 1 else ""
             raise InputError(f"{_no_trials(likeliest, options)}{way_out}")
         unusable = unusable or likeliest
         passed_over.append(name)

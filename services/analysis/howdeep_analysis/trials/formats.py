@@ -173,7 +173,9 @@ def _check_unpacked_size(data: bytes, file: str) -> None:
 
 
 def _column_number(letters: bytes) -> int:
-    return sum((letter - 64) * 26**place for place, letter in enumerate(letters[:8][::-1]))
+    """A is 1 and AA is 27."""
+    digits = (letter - ord("A") + 1 for letter in reversed(letters[:8]))
+    return sum(digit * 26**place for place, digit in enumerate(digits))
 
 
 def _database(path: Path, file: str) -> Iterator[Sheet]:

@@ -2,7 +2,6 @@
 
 import html
 import re
-import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 from urllib.parse import unquote
@@ -10,12 +9,12 @@ from urllib.parse import unquote
 import pandas as pd
 
 from howdeep_analysis.trials.audit import TrialAudit
+from howdeep_analysis.trials.cells import is_missing
 from howdeep_analysis.trials.sheet import each
 from howdeep_proto.errors import InputError, listing, suggestion
-from howdeep_proto.images.folders import IMAGE_ENDINGS, ImageFile
+from howdeep_proto.images.folders import ImageFile
+from howdeep_proto.images.names import ImageNames, Parts, folded, has_image_ending, path_parts
 from howdeep_proto.options.trials import TrialOptions
-
-Parts = tuple[str, ...]
 
 _TAG = re.compile(r"<[a-zA-Z][^<>]*>")
 _SOURCE = re.compile(
@@ -29,58 +28,29 @@ def paths_in(cell: str) -> list[Parts]:
     if not has_image_ending(cell) and (tags := _TAG.findall(cell)):
         texts = [html.unescape("".join(found)) for tag in tags for found in _SOURCE.findall(tag)]
         texts = [text.strip("\"'") for text in texts]
-    paths = (tuple(part for part in re.split(r"[/\\]", t) if part not in ("", ".")) for t in texts)
-    return list(dict.fromkeys(filter(None, paths)))
+    return list(dict.fromkeys(filter(None, map(path_parts, texts))))
 
 
-def has_image_ending(name: str) -> bool:
-    return "." + name.rpartition(".")[2].lower() in IMAGE_ENDINGS
+def names_an_image(cell: str) -> bool:
+    return not is_missing(cell) and bool(paths_in(cell))
 
 
 def _as_url(path: Parts) -> Parts:
     return tuple(unquote(re.split(r"[?#]", "/".join(path))[0]).split("/"))
 
 
-def _folded(path: Parts) -> Parts:
-    # macOS stores accents apart from their letters, and Windows ignores case.
-    return tuple(unicodedata.normalize("NFC", part).casefold() for part in path)
-
-
-class _Index:
-    """The images under every tail of their paths, with and without the ending."""
-
-    def __init__(self, images: Sequence[ImageFile]) -> None:
-        self.tails: dict[Parts, list[str]] = defaultdict(list)
-        self.names = {image.name for image in images}
-        self.folders: set[str] = set()
-        for image in images:
-            *folders, name = _folded(tuple(image.name.split("/")))
-            self.folders.update(folders)
-            for last in {name, name.rpartition(".")[0] or name}:
-                for start in range(len(folders) + 1):
-                    self.tails[*folders[start:], last].append(image.name)
-
-    def find(self, cell: str, label: str) -> list[str]:
-        """The names that fit best: one, unless the cell is ambiguous or unmatched."""
-        if cell in self.names:
-            return [cell]
-        found = [name for p in paths_in(cell) for name in self._fits(p) or self._fits(_as_url(p))]
-        if len(found) > 1 and len(paths_in(cell)) == 1:
-            classed = f"{label.casefold()}/"
-            found = [name for name in found if name.casefold().startswith(classed)] or found
-            last = paths_in(cell)[0][-1]
-            found = [name for name in found if f"/{last}." in f"/{name}."] or found
-        return list(dict.fromkeys(found))
-
-    def _fits(self, path: Parts) -> list[str]:
-        path = _folded(path[-32:])
-        for start in range(len(path)):
-            if names := self.tails.get(path[start:]):
-                # `animal/1.jpg` is not `non-animal/1.jpg`, even if there is only the second.
-                if start and path[start - 1] in self.folders:
-                    return [name for name in names if name.count("/") < len(path) - start]
-                return names
-        return []
+def _best_fits(cell: str, label: str, known: ImageNames) -> list[str]:
+    """One name, unless the cell is ambiguous or unmatched."""
+    paths = paths_in(cell)
+    found = []
+    for path in paths:
+        found += known.find(path, moved=True) or known.find(_as_url(path), moved=True)
+    if len(paths) == 1:
+        of_class = [name for name in found if name.casefold().startswith(f"{label.casefold()}/")]
+        found = of_class or found
+        in_same_letter_case = [name for name in found if f"/{paths[0][-1]}." in f"/{name}."]
+        found = in_same_letter_case or found
+    return [cell] if cell in known.ending_in(path_parts(cell)) else list(dict.fromkeys(found))
 
 
 def match_images(
@@ -88,19 +58,18 @@ def match_images(
 ) -> tuple["pd.Series[str]", "pd.Series[str]"]:
     """Each row's image, "" if there is none, and the folder in which the trial file puts it."""
     paths = {cell: _main_path(cell) for cell in set(rows["image"])}
-    folders = each(lambda cell: "".join(_folded(paths[cell][-2:-1])), rows["image"])
+    folders = each(lambda cell: "".join(folded(paths[cell][-2:-1])), rows["image"])
     if images is None:
-        seen_in: dict[Parts, set[str]] = defaultdict(set)
+        # The file's name alone, unless that name occurs in several folders.
+        folders_of: dict[Parts, set[str]] = defaultdict(set)
         for path in paths.values():
-            seen_in[path[-1:]].update(path[-2:-1])
-        names = each(
-            lambda cell: "/".join(paths[cell][-1 - (len(seen_in[paths[cell][-1:]]) > 1) :]),
-            rows["image"],
-        )
+            folders_of[path[-1:]].update(path[-2:-1])
+        tails = {c: p[-2:] if len(folders_of[p[-1:]]) > 1 else p[-1:] for c, p in paths.items()}
+        names = each(lambda cell: "/".join(tails[cell]), rows["image"])
     else:
-        index = _Index(images)
+        known = ImageNames(image.name for image in images)
         pairs = list(zip(rows["image"].tolist(), rows["label"].tolist(), strict=True))
-        found = {pair: index.find(*pair) for pair in dict.fromkeys(pairs)}
+        found = {pair: _best_fits(*pair, known) for pair in dict.fromkeys(pairs)}
         if unclear := [pair for pair, fits in found.items() if len(fits) > 1]:
             raise InputError(
                 f"{listing(cell[:80] for cell, _ in unclear)}: each fits several images, the "

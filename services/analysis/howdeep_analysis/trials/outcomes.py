@@ -1,47 +1,49 @@
 """Whether each trial was answered, and whether rightly."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import pandas as pd
 
 from howdeep_analysis.trials.audit import TrialAudit
 from howdeep_analysis.trials.cells import Numbers, is_missing
 from howdeep_analysis.trials.sheet import Mask, each
+from howdeep_proto.arrays import Indices
 from howdeep_proto.errors import InputError, listing
 from howdeep_proto.options.trials import TrialOptions
+from howdeep_proto.task import DISTRACTOR, TARGET, Task
 
 # Each stands for no response, unless the row has an RT: then it is a key or a class.
 _MAYBE_RESPONSES = frozenset({"-1", ".", "-", "none"})
 _NO_GO = frozenset({"nogo", "no-go", "no_go"})
+_UNKNOWN = -1
 # Short of 1, as real files lose the odd RT.
 _GO_NO_GO_FIT = 0.98
 _SUSPICIOUS_SHARE, _SUSPICIOUS_COUNT = 0.4, 10
 
 
-def judge(
-    rows: pd.DataFrame, targets: Sequence[str], options: TrialOptions, audit: TrialAudit
+def read_outcomes(
+    rows: pd.DataFrame, task: Task | None, options: TrialOptions, audit: TrialAudit
 ) -> tuple[Numbers, Mask]:
     """`correct` (1 or 0; undefined for a timeout) and `timeout`."""
     marked = rows["correct"].to_numpy()
     late = rows["timeout"].to_numpy() == 1
     silent = _silent(rows, options)
-    no_go = silent | late | _lacks_rt(rows)
-    if _is_go_no_go(rows, silent & ~late, no_go, bool(targets), options):
+    no_go = silent | late | (rows["has_rt"] & rows["rt"].isna()).to_numpy()
+    if _is_go_no_go(rows, silent & ~late, no_go, task is not None, options):
         audit.assume("The task is go/no-go: no response is an answer, not a timeout.")
         if not (marked[no_go] == 1).any() or np.isnan(marked).any() or options.responses:
-            marked = _judge_go_no_go(rows, no_go, targets, options, audit)
+            marked = _judge_go_no_go(rows, no_go, task, options, audit)
         return marked, np.zeros(len(rows), bool)
 
     # Nobody is right without answering, so there the response merely went unrecorded.
     timeout = late | (silent & (marked != 1))
     if unrecorded := int((silent & ~timeout).sum()):
         audit.assume(f"{unrecorded:,} trials marked correct lack a response or RT; they count.")
-    correct = _judge_responses(rows, ~timeout, targets, options, audit)
+    correct = _judge_responses(rows, ~timeout, task, options, audit)
     if (unknown := np.isnan(correct) & ~timeout).any():
+        words = listing(word[:40] for word in sorted(set(rows["response"][unknown]) - {""}))
         raise InputError(
             f"Can't tell whether {unknown.sum():,} responses were right, the first in "
-            f"{_place(rows, unknown)}{_some_responses(rows, unknown)}. Use --correct-column, "
+            f"{_place(rows, unknown)} (responses {words or 'none'}). Use --correct-column, "
             "--answer-column, --responses KEY=CLASS,... with known classes, --task go-no-go, "
             "or leave the rows out with --drop."
         )
@@ -53,10 +55,6 @@ def _response_classes(options: TrialOptions) -> dict[str, str]:
     return {response.strip(): name.strip() for response, _, name in pairs}
 
 
-def _lacks_rt(rows: pd.DataFrame) -> Mask:
-    return np.asarray(rows["has_rt"] & rows["rt"].isna())
-
-
 def _silent(rows: pd.DataFrame, options: TrialOptions) -> Mask:
     """Trials without a response, by the best evidence that their file has."""
     timed = rows["rt"].notna()
@@ -64,14 +62,14 @@ def _silent(rows: pd.DataFrame, options: TrialOptions) -> Mask:
     responses = rows["response"]
     distinct = set(responses.unique())
     real = set(responses[timed].unique()) | meant
-    nothing = {word for word in distinct if is_missing(word)} - _MAYBE_RESPONSES
-    nothing |= (_MAYBE_RESPONSES | _NO_GO) - real
+    no_response = {word for word in distinct if is_missing(word)} - _MAYBE_RESPONSES
+    no_response |= (_MAYBE_RESPONSES | _NO_GO) - real
     if timed.any():
         # A lab's own word for it, such as "slow": never timed and never right.
-        nothing |= distinct - real - set(responses[rows["correct"] == 1].unique())
+        no_response |= distinct - real - set(responses[rows["correct"] == 1].unique())
     return np.select(
         [rows["has_response"], rows["has_rt"]],
-        [responses.isin(nothing), ~timed],
+        [responses.isin(no_response), ~timed],
         rows["correct"].isna(),
     )
 
@@ -82,13 +80,15 @@ def _is_go_no_go(
     if options.task != "auto":
         return options.task == "go-no-go"
     marked = rows["correct"].to_numpy()
-    if (marked[no_go] == 1).sum() > (1 - _GO_NO_GO_FIT) * len(rows) and not no_go.all():
+    correct_rejections = no_go & (marked == 1)
+    if correct_rejections.mean() > 1 - _GO_NO_GO_FIT and not no_go.all():
         # Then going is right for the same images throughout, or for one class per participant.
-        known = rows.assign(go=(marked == 1) != no_go)[~np.isnan(marked)]
-        known["side"] = known["go"] == known["target"]
-        by, what = (["participant", "condition"], "side") if has_classes else (["image"], "go")
-        usual = known.groupby(by)[what].transform("mean") >= 0.5
-        if (known[what] == usual).mean() >= _GO_NO_GO_FIT:
+        judged = rows.assign(go_is_right=(marked == 1) != no_go)[~np.isnan(marked)]
+        rule, within = judged["go_is_right"], [judged["image"]]
+        if has_classes:
+            rule, within = rule == judged["target"], [judged["participant"], judged["condition"]]
+        usual_rule = rule.groupby(within).transform("mean") >= 0.5
+        if (rule == usual_rule).mean() >= _GO_NO_GO_FIT:
             return True
     if (odd := silent & (marked == 1)).any():
         doubt = f"{odd.sum():,} trials with no response or RT are marked correct"
@@ -112,21 +112,18 @@ def _one_answer_only(answered: pd.DataFrame, has_classes: bool) -> bool:
 
 
 def _judge_go_no_go(
-    rows: pd.DataFrame,
-    no_go: Mask,
-    targets: Sequence[str],
-    options: TrialOptions,
-    audit: TrialAudit,
+    rows: pd.DataFrame, no_go: Mask, task: Task | None, options: TrialOptions, audit: TrialAudit
 ) -> Numbers:
-    if not targets:
+    if task is None:
         raise InputError(
             "Judging go/no-go trials takes the images' classes. "
             "Give the image folder or --label-column, and --target."
         )
-    said_target = _said_target(rows, targets, options)
-    go_means_target = not (said_target[~no_go] == 0).any()
-    audit.assume(f"Going is right for {'targets' if go_means_target else 'distractors'}.")
-    correct: Numbers = (rows["target"].to_numpy() == (no_go != go_means_target)).astype(float)
+    stay, go = DISTRACTOR, TARGET
+    if DISTRACTOR in _answers(rows[~no_go], task, options):
+        stay, go = go, stay
+    audit.assume(f"Going is right for {task.answers[go]}s.")
+    correct = task.judge(np.where(no_go, stay, go), rows["label"]).astype(float)
     if (differ := ~no_go & (rows["correct"].to_numpy() == 1 - correct)).any():
         raise InputError(
             f"The correct column does not fit a go/no-go task in {differ.sum():,} trials, the "
@@ -136,16 +133,14 @@ def _judge_go_no_go(
 
 
 def _judge_responses(
-    rows: pd.DataFrame,
-    answered: Mask,
-    targets: Sequence[str],
-    options: TrialOptions,
-    audit: TrialAudit,
+    rows: pd.DataFrame, answered: Mask, task: Task | None, options: TrialOptions, audit: TrialAudit
 ) -> Numbers:
     """The correct column; where it is empty, what the response and the class or answer imply."""
     marked: Numbers = rows["correct"].to_numpy()
-    said_target = _said_target(rows, targets, options)
-    by_class = np.where(np.isnan(said_target), np.nan, said_target == rows["target"])
+    answers = _answers(rows, task, options)
+    by_class = np.full(len(rows), np.nan)
+    if task:
+        by_class = np.where(answers == _UNKNOWN, np.nan, task.judge(answers, rows["label"]))
     differ = answered & (marked == 1 - by_class)
     if not options.responses and rows["label"].nunique() > 2:
         # Calling a dog a cat may be marked wrong though both are targets.
@@ -168,34 +163,27 @@ def _judge_responses(
     return correct
 
 
-def _said_target(rows: pd.DataFrame, targets: Sequence[str], options: TrialOptions) -> Numbers:
-    """1 or 0 for a response that stands for a class; else NaN."""
-    if not targets:
+def _answers(rows: pd.DataFrame, task: Task | None, options: TrialOptions) -> Indices:
+    """The task's answer that each response stands for, or `_UNKNOWN`."""
+    if task is None:
         if options.responses:
             raise InputError(
                 "--responses needs the images' classes (--images or a label column) and --target."
             )
-        return np.full(len(rows), np.nan)
-    classes = {label.casefold(): float(label in targets) for label in set(rows["label"])}
-    sides = {"target": 1.0, "distractor": 0.0} | classes
-    mapped = _response_classes(options)
-    if unknown := set(mapped.values()) - sides.keys():
+        return np.full(len(rows), _UNKNOWN)
+    named, mapped = task.answers_by_name(), _response_classes(options)
+    if unknown := set(mapped.values()) - named.keys():
         raise InputError(
             f"--responses: there is no class {listing(sorted(unknown))}. "
-            f"Choose from {listing(sides, 20)}."
+            f"Choose from {listing(named, 20)}."
         )
     # A digit may be a class's code or just a button, so only --responses can tie the two.
-    meaning = {name: side for name, side in sides.items() if not name.lstrip("-").isdigit()}
-    meaning |= {response: sides[name] for response, name in mapped.items()}
-    said: Numbers = each(lambda word: meaning.get(word, np.nan), rows["response"], float)
-    return said
+    meaning = {name: answer for name, answer in named.items() if not name.lstrip("-").isdigit()}
+    meaning |= {response: named[name] for response, name in mapped.items()}
+    answers: Indices = each(lambda word: meaning.get(word, _UNKNOWN), rows["response"], np.intp)
+    return answers
 
 
 def _place(rows: pd.DataFrame, chosen: Mask) -> str:
     first = rows[chosen].iloc[0]
     return f"{first['file']!r}, row {first['row']}"
-
-
-def _some_responses(rows: pd.DataFrame, chosen: Mask) -> str:
-    words = sorted(set(rows["response"][chosen]) - {""})
-    return f" (responses {listing(word[:40] for word in words)})" if words else ""

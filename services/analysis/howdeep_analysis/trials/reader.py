@@ -20,12 +20,13 @@ from howdeep_analysis.trials.exclusions import (
 )
 from howdeep_analysis.trials.files import trial_sheets
 from howdeep_analysis.trials.images import drop_unmatched, match_images
-from howdeep_analysis.trials.outcomes import judge
+from howdeep_analysis.trials.outcomes import read_outcomes
 from howdeep_analysis.trials.rows import trial_rows
 from howdeep_analysis.trials.sheet import each
 from howdeep_proto.errors import InputError, listing
 from howdeep_proto.images.folders import ImageFile, TrialFiles, trial_files
 from howdeep_proto.options.trials import TrialOptions
+from howdeep_proto.task import Task
 
 _COLUMNS = ["participant", "image", "label", "target", "correct", "timeout", "rt_ms", "condition"]
 _TIMEOUT_SCORES = {
@@ -39,8 +40,8 @@ _ABSENT: dict[str, Any] = {
     **dict.fromkeys(["response", "answer", "plugin"], ""),
     **dict.fromkeys(["correct", "timeout", "rt", "score"], np.nan),
     "row": 0,
-    "guessed": False,
-    "one_run": False,
+    "id_is_file_name": False,
+    "is_one_run": False,
 }
 
 
@@ -62,8 +63,8 @@ class Trials:
     n_trials: how many trials that is the mean of; 0 for a table of scores
     rt_ms: mean RT of the correct responses, or NaN
     """
-    targets: tuple[str, ...]
-    """The target classes, spelt as in `label`. Never empty if images were given."""
+    task: Task | None
+    """Its classes are spelt as in `label`. Never None if images were given."""
     audit: TrialAudit
 
     @property
@@ -92,20 +93,20 @@ def read_trials(
         check_participants(rows, audit)
     if images is not None:
         rows = drop_unmatched(rows, images, options, audit)
-    rows["label"], targets = label_images(rows, images is not None, options, audit)
-    rows["target"] = rows["label"].isin(targets)
+    rows["label"], task = label_images(rows, images is not None, options, audit)
+    rows["target"] = rows["label"].isin(task.targets if task else ())
 
     if is_scores:
         table = rows[:0].assign(timeout=False, rt_ms=np.nan)[_COLUMNS]
         per_image = _given_scores(rows, audit)
     else:
-        rows = _score(rows, targets, options, audit)
+        rows = _score(rows, task, options, audit)
         table = rows[_COLUMNS].reset_index(drop=True)
         per_image = _mean_scores(table)
     audit.rows_kept = len(rows)
     if images is not None:
         _check_coverage(per_image, images, audit)
-    return Trials(table, per_image, targets, audit)
+    return Trials(table, per_image, task, audit)
 
 
 def _gather(
@@ -146,9 +147,9 @@ def _gather(
 
 
 def _score(
-    rows: pd.DataFrame, targets: Sequence[str], options: TrialOptions, audit: TrialAudit
+    rows: pd.DataFrame, task: Task | None, options: TrialOptions, audit: TrialAudit
 ) -> pd.DataFrame:
-    correct, timeout = judge(rows, targets, options, audit)
+    correct, timeout = read_outcomes(rows, task, options, audit)
     score, wording = _TIMEOUT_SCORES[options.timeouts]
     rows = rows.assign(
         correct=np.where(timeout, score, correct), timeout=timeout, rt_ms=rows["rt"].mask(timeout)

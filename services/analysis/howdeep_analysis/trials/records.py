@@ -51,10 +51,6 @@ def _holds_objects(value: Any) -> bool:
     return isinstance(first, dict)
 
 
-def is_psiturk(sheet: Sheet) -> bool:
-    return "datastring" in sheet.header
-
-
 def psiturk_trials(sessions: Sheet, options: TrialOptions, audit: TrialAudit) -> Sheet:
     """psiTurk's table has a row per session; this has a row per entry of its `datastring`."""
     records: list[Record] = []

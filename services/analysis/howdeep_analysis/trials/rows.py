@@ -17,7 +17,7 @@ from howdeep_analysis.trials.columns import (
     plain,
     roles_in,
 )
-from howdeep_analysis.trials.images import paths_in
+from howdeep_analysis.trials.images import names_an_image
 from howdeep_analysis.trials.sheet import Mask, Sheet, Texts, clean, each
 from howdeep_proto.errors import InputError, listing
 from howdeep_proto.options.trials import TrialOptions
@@ -44,7 +44,7 @@ def trial_rows(sheet: Sheet, options: TrialOptions, audit: TrialAudit) -> dict[s
         return sheet.select(~rows) if rows.any() else sheet
 
     sheet = without(_repeats_header(sheet, candidates["image"][0]), "repeats of the header")
-    shown = [each(_names_something, sheet.column(index), bool) for index in candidates["image"]]
+    shown = [each(names_an_image, sheet.column(index), bool) for index in candidates["image"]]
     sheet = without(~np.any(shown, axis=0), "no image (instructions, fixation, empty rows)")
     for rule in options.keep:
         sheet = without(~_matching(sheet, rule, "--keep", options), f"not --keep {rule}")
@@ -118,10 +118,6 @@ def _unit_by_name(sheet: Sheet, name: str) -> str | None:
     )
 
 
-def _names_something(cell: str) -> bool:
-    return not cells.is_missing(cell) and bool(paths_in(cell))
-
-
 def _repeats_header(sheet: Sheet, image: int) -> Mask:
     """Files that were joined end to end."""
     repeats: Mask = sheet.column(image) == sheet.header[image]
@@ -175,11 +171,11 @@ def _participants(
             "A file's participant is given by its "
             f"{source.get(options.participant_from or '', 'name')} (--participant-from)."
         )
-        rows["guessed"] = np.full(len(sheet), options.participant_from is None)
+        rows["id_is_file_name"] = np.full(len(sheet), options.participant_from is None)
         # jsPsych numbers the screens of a run, so numbers that never recur mean one person.
         if "trial_index" in sheet.header:
             screens = sheet.column(sheet.header.index("trial_index"))
-            rows["one_run"] = np.full(len(sheet), len(set(screens)) == len(screens))
+            rows["is_one_run"] = np.full(len(sheet), len(set(screens)) == len(screens))
         return np.full(len(sheet), _id_from_name(sheet.file, options), object)
     if len(named) > 1 and "" in ids:
         raise InputError(

@@ -23,7 +23,7 @@ from howdeep_proto.files.tables import write_csv
 from howdeep_proto.images.folders import ImageFile, scan_folder
 from howdeep_proto.options.experiment import StimulusOptions
 from howdeep_proto.progress import Progress, silent
-from howdeep_proto.task import target_classes
+from howdeep_proto.task import Task
 
 log = logging.getLogger("howdeep")
 
@@ -43,7 +43,7 @@ def build_stimuli(
     labels = {source.label for source in sources if source.label}
     if len(labels) < 2:
         raise InputError(f"{str(photographs)!r} needs one sub-folder per class, and two classes.")
-    targets = target_classes(labels, options.target)
+    targets = Task.of(labels, options.target).targets
     options = options.model_copy(update={"target": targets})
     names = _output_names(sources)
     listed = read_exclusions(exclude, names) if exclude else set()

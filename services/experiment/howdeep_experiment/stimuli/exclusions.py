@@ -2,8 +2,6 @@
 
 import csv
 import re
-import unicodedata
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
 from pathlib import Path
@@ -13,14 +11,13 @@ from python_calamine import CalamineError, CalamineWorkbook
 from howdeep_experiment.text_files import read_text
 from howdeep_proto.errors import InputError, listing
 from howdeep_proto.files.tables import unescape
-from howdeep_proto.images.folders import IMAGE_ENDINGS
+from howdeep_proto.images.names import ImageNames, has_image_ending, path_parts
 
 _HEADING = re.compile(
     r"(source|(exclude|excluded)?[ _]?(image|photo|photograph|picture|stimulus|file)?s?"
     r"[ _]?(name|path)?s?|stimuli)"
 )
 _REMARK = re.compile(r"^#|\s#\s")
-_MOST_FOLDERS = 100
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 
 
@@ -30,17 +27,19 @@ def read_exclusions(path: Path, output_names: Mapping[str, str]) -> set[str]:
     An entry that names no photograph is an error: passing over it would leave in an image that
     somebody wanted out.
     """
-    finder = _Finder(output_names)
-    rows = _workbook_rows(path) if path.suffix.lower() in _WORKBOOKS else _text_rows(path, finder)
+    known = ImageNames(output_names)
+    for source, output in output_names.items():
+        known.add(source, known_as=output)
+    rows = _workbook_rows(path) if path.suffix.lower() in _WORKBOOKS else _text_rows(path, known)
     found, unknown = set(), []
-    for number, entry in _entries(list(rows), finder):
-        matches = finder.find(entry)
+    for number, entry in _entries(list(rows), known):
+        matches = _matches(entry, known)
         if len(matches) > 1:
             raise InputError(
                 f"{entry!r} in line {number} of {str(path)!r} could be any of "
-                f"{listing(sorted(matches))}. Write it with its folder."
+                f"{listing(matches)}. Write it with its folder."
             )
-        found |= matches
+        found.update(matches)
         if not matches:
             unknown.append(f"line {number}: {entry[:200]}")
     if unknown:
@@ -51,11 +50,11 @@ def read_exclusions(path: Path, output_names: Mapping[str, str]) -> set[str]:
     return found
 
 
-def _entries(rows: Sequence[Sequence[str]], finder: "_Finder") -> Iterator[tuple[int, str]]:
+def _entries(rows: Sequence[Sequence[str]], known: ImageNames) -> Iterator[tuple[int, str]]:
     """Line numbers and names: the column under a heading such as `image`, else every file name."""
     start, column = 0, None
     for number, cells in enumerate(rows, 1):
-        if any(map(_has_ending, cells)):
+        if any(map(has_image_ending, cells)):
             break
         headings = [i for i, cell in enumerate(cells) if cell and _HEADING.fullmatch(cell.lower())]
         if headings:
@@ -64,20 +63,21 @@ def _entries(rows: Sequence[Sequence[str]], finder: "_Finder") -> Iterator[tuple
     for number, cells in enumerate(rows[start:], start + 1):
         filled = [cell for cell in cells if cell]
         if column is not None and column < len(cells) and cells[column]:
-            names = [cells[column], *filter(_has_ending, cells[len(rows[start - 1]) :])]
+            names = [cells[column], *filter(has_image_ending, cells[len(rows[start - 1]) :])]
         else:
-            bare_names = [*filled[:1], *filter(finder.find, filled[1:])]
-            names = list(filter(_has_ending, filled)) or bare_names
+            bare_names = [*filled[:1], *(cell for cell in filled[1:] if _matches(cell, known))]
+            names = list(filter(has_image_ending, filled)) or bare_names
         yield from ((number, name) for name in names)
 
 
-def _text_rows(path: Path, finder: "_Finder") -> Iterator[list[str]]:
+def _text_rows(path: Path, known: ImageNames) -> Iterator[list[str]]:
     lines = iter(read_text(path).splitlines())
     for line in lines:
         # A name may itself hold a # or a separator.
         bare = _REMARK.split(line.strip(" "))[0].rstrip(" ")
-        if whole := next(filter(finder.is_known, (line.strip(), bare.strip())), None):
-            yield [whole]
+        texts = (line.strip(), bare.strip())
+        if names := [text for text in texts if known.ending_in(path_parts(text.strip("'")))]:
+            yield names[:1]
             continue
         separator = next((mark for mark in "\t;" if mark in bare), ",")
         rest = chain([bare], lines)  # A quoted cell may go on over further lines.
@@ -106,39 +106,10 @@ def _workbook_rows(path: Path) -> Iterator[list[str]]:
         yield [] if "".join(cells).startswith("#") else cells
 
 
-def _has_ending(text: str) -> bool:
-    return Path(text.strip("'")).suffix.lower() in IMAGE_ENDINGS
-
-
-class _Finder:
-    """Finds photographs by the end of their path, as it was or as `stimuli` wrote it."""
-
-    def __init__(self, output_names: Mapping[str, str]) -> None:
-        self._sources = output_names.keys()
-        self._whole: dict[tuple[str, ...], set[str]] = defaultdict(set)
-        self._ends: dict[tuple[str, ...], set[str]] = defaultdict(set)
-        for source, output in output_names.items():
-            for parts in map(_parts, (source, output, source.rpartition(".")[0])):
-                self._whole[parts].add(source)
-                for start in range(len(parts)):
-                    self._ends[parts[start:]].add(source)
-
-    def is_known(self, line: str) -> bool:
-        """Whether the line is a name as it stands, with nothing around it."""
-        return _parts(line.strip("'")) in self._ends
-
-    def find(self, entry: str) -> set[str]:
-        entry = unescape(entry)
-        if entry in self._sources:
-            return {entry}
-        parts = _parts(entry.strip("'"))[-_MOST_FOLDERS:]
-        if any(_has_ending(word) for folder in parts[:-1] for word in folder.split()):
-            return set()  # Several paths with spaces between them.
-        # A longer path must hold the whole name: `dog/1.jpg` is not `cat/1.jpg`.
-        longer = (self._whole.get(parts[start:]) for start in range(len(parts) - 1))
-        return self._ends.get(parts) or next(filter(None, longer), set())
-
-
-def _parts(name: str) -> tuple[str, ...]:
-    folded = unicodedata.normalize("NFKC", name).casefold()
-    return tuple(part for part in re.split(r"[\\/]", folded) if part not in ("", "."))
+def _matches(entry: str, photographs: ImageNames) -> list[str]:
+    entry = unescape(entry)
+    path = path_parts(entry.strip("'"))
+    if any(has_image_ending(word) for folder in path[:-1] for word in folder.split()):
+        return []  # Several paths with spaces between them.
+    found = photographs.find(path, moved=False)
+    return [entry] if entry in found else found

@@ -24,7 +24,7 @@ from howdeep_proto.images.pixels import Pixels, decode, network_input
 from howdeep_proto.options.finetune import FinetuneOptions
 from howdeep_proto.progress import Progress
 from howdeep_proto.settings import Settings
-from howdeep_proto.task import target_classes
+from howdeep_proto.task import Task
 
 log = logging.getLogger("howdeep")
 
@@ -41,7 +41,7 @@ def finetune(
     check_name_is_free(name, home)
     if loose := [image.name for image in images if image.label is None]:
         raise InputError(f"No class for {listing(loose)}. Put each image in its class's folder.")
-    targets = target_classes((image.label or "" for image in images), options.target)
+    targets = Task.of((image.label or "" for image in images), options.target).targets
     is_target = np.array([image.label in targets for image in images])
     network = catalogue.find_network(options.model, home)
     if network.architecture == PIXELS:
