@@ -53,6 +53,8 @@ class TrialOptions(Message):
     """Column with a condition to compare, such as the deadline."""
     score_column: str | None = None
     """Column with each image's human score, in a table that has one row per image."""
+    group_column: str | None = None
+    """Column with the source that an image comes from, such as its object or scene."""
     participant_from: Literal["column", "file", "prefix", "folder"] | None = None
     """Take ids from a column, the file's name, that name up to its first `_`, or its folder."""
     sheet: str | None = None

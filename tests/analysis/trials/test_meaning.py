@@ -152,6 +152,20 @@ def test_filters_and_exclusions(read, options, kept):
     assert read(study("correct,rt,block", *rows), **options).table["rt_ms"].tolist() == kept
 
 
+@pytest.mark.parametrize("outcome", ["correct", "score"])
+def test_groups_are_read_only_when_named(read, outcome):
+    content = f"image,{outcome},group,class\nb,1,007,x\na,0,,animal\n"
+    assert "group" not in read(content).images
+    assert read(content, group_column="Group").images["group"].tolist() == ["", "007"]
+    images = read(content, group_column="class").images
+    assert images["group"].tolist() == images["label"].tolist() == ["animal", "x"]
+
+
+def test_an_image_has_one_group(read):
+    with pytest.raises(InputError, match=r"'a': more than one group, the first 'x', ''"):
+        read(study("correct,shape", "1,x", "1,y", "1,", "1,y"), group_column="shape")
+
+
 def test_masks_and_repeats(read):
     content = "subject,image,correct\n" + "1,a.jpg,1\n1,mask.jpg,\n1,a.jpg,0\n1,mask.jpg,\n" * 2
     assert read(content).table["correct"].tolist() == [1, 0, 1, 0]

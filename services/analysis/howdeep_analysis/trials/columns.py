@@ -38,6 +38,7 @@ _TIERS = {
     "label": ["label", "class category truelabel trueclass groundtruth"],
     "condition": ["condition", "deadline deadlinems", "cond"],
     "score": ["score humanscore"],
+    "group": [],
 }
 _USUAL = {
     name: (role, tier)
@@ -70,14 +71,16 @@ def named_columns(options: TrialOptions) -> dict[str, str]:
 def roles_in(header: Iterable[str], options: TrialOptions) -> dict[str, list[int]]:
     """Role -> the columns that may play it, judged by their names alone."""
     flags = named_columns(options)
-    named = {plain(name) for name in flags.values() if name != "none"}
+    # A column that groups the images may hold their class or condition as well.
+    named = {plain(name) for role, name in flags.items() if name != "none" and role != "group"}
     ranked: dict[str, dict[int, list[int]]] = {}
     for index, name in enumerate(header):
-        if plain(name) in named:
-            tier = 0 if name in flags.values() else 1  # The exact spelling comes first.
-            places = [(role, tier) for role, flag in flags.items() if plain(flag) == plain(name)]
-        else:
-            places = [place for place in _usual_places(name) if place[0] not in flags]
+        tier = 0 if name in flags.values() else 1  # The exact spelling comes first.
+        places = [
+            (role, tier) for role, flag in flags.items() if plain(flag) == plain(name) != "none"
+        ]
+        if plain(name) not in named:
+            places += [place for place in _usual_places(name) if place[0] not in flags]
         for role, tier in places:
             ranked.setdefault(role, {}).setdefault(tier, []).append(index)
     return {role: tiers[min(tiers)] for role, tiers in ranked.items()}

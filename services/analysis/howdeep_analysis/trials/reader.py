@@ -37,7 +37,7 @@ _TIMEOUT_SCORES = {
 # What stands in for a column that a file lacks.
 _ABSENT: dict[str, Any] = {
     **dict.fromkeys(["file", "participant", "image", "label", "condition"], ""),
-    **dict.fromkeys(["response", "answer", "plugin"], ""),
+    **dict.fromkeys(["response", "answer", "plugin", "group"], ""),
     **dict.fromkeys(["correct", "timeout", "rt", "score"], np.nan),
     "row": 0,
     "id_is_file_name": False,
@@ -62,6 +62,7 @@ class Trials:
     human_score: mean of `correct`, or the score that the file gave
     n_trials: how many trials that is the mean of; 0 for a table of scores
     rt_ms: mean RT of the correct responses, or NaN
+    group: text, and only with `--group-column`; the images with an empty cell share ""
     """
     task: Task | None
     """Its classes are spelt as in `label`. Never None if images were given."""
@@ -103,6 +104,8 @@ def read_trials(
         rows = _score(rows, task, options, audit)
         table = rows[_COLUMNS].reset_index(drop=True)
         per_image = _mean_scores(table)
+    if options.group_column not in (None, "none"):
+        per_image["group"] = per_image["image"].map(_group_of_each_image(rows))
     audit.rows_kept = len(rows)
     if images is not None:
         _check_coverage(per_image, images, audit)
@@ -135,7 +138,7 @@ def _gather(
     for name in ("response", "answer"):
         columns[name] = each(str.casefold, columns[name])
     # "none" is a likely name for a class or a condition.
-    for name in ("label", "condition", "answer"):
+    for name in ("label", "condition", "answer", "group"):
         columns[name] = each(lambda c: "" if is_missing(c) and c != "none" else c, columns[name])
     rows = pd.DataFrame(columns)
     # A column that is empty throughout says nothing about who responded.
@@ -181,6 +184,16 @@ def _given_scores(rows: pd.DataFrame, audit: TrialAudit) -> pd.DataFrame:
         human_score=rows["score"], n_trials=0, rt_ms=np.nan
     )
     return scores.sort_values("image", ignore_index=True)
+
+
+def _group_of_each_image(rows: pd.DataFrame) -> "pd.Series[str]":
+    groups = rows.drop_duplicates(["image", "group"]).set_index("image")["group"]
+    if len(mixed := groups.index[groups.index.duplicated()].unique()):
+        raise InputError(
+            f"{listing(mixed)}: more than one group, the first {listing(groups[mixed[:1]])}. "
+            "--group-column must name a column that is the same on all rows of an image."
+        )
+    return groups
 
 
 def _check_coverage(scores: pd.DataFrame, images: Sequence[ImageFile], audit: TrialAudit) -> None:

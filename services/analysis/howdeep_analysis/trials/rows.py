@@ -74,7 +74,7 @@ def _wanted(candidates: dict[str, list[int]], options: TrialOptions) -> list[str
     if "score" in candidates and (
         options.score_column or not {"correct", "response"} & candidates.keys()
     ):
-        roles = ["image", "label", "score"]
+        roles = ["image", "label", "score", "group"]
     else:
         roles = [role for role in ROLES if role != "score"]
     if options.participant_from not in (None, "column") and "participant" in roles:
