@@ -43,36 +43,32 @@ def analyze(
         raise InputError("Give the images' folder, then the trials as a path or a data frame.")
     if out is not None:
         out = Path(out).expanduser()
-        _check_apart(out, images, trials, train)
+        _check_apart(out, [it for it in (images, trials, train) if isinstance(it, str | Path)])
     if server and extractor:
         raise InputError("A server uses its own extractor. Give --server or --extractor, not both.")
     if not server:
         require_full_install(", or name a running analysis service with --server URL")
-    settings = Settings()
     with TemporaryDirectory() as scratch:
         stimuli = scan_folder(Path(images)).images
         training = None if train is None else scan_folder(Path(train)).images
         if isinstance(trials, pd.DataFrame):
             table, trials = trials, Path(scratch, "trials.csv")
             table.to_csv(trials, index=any(table.index.names))
-        folder = Path(scratch, "analysis") if out is None else Path(out)
+        folder = out or Path(scratch, "analysis")
         work, draw = (stimuli, training, trial_files(Path(trials)), chosen), out is not None
         if server:
-            analyze_on_server(server, *work, settings, progress, folder, draw)
+            analyze_on_server(server, *work, progress, folder, draw)
         else:
             from howdeep_analysis.pipeline import run_analysis
 
-            with open_source(extractor, settings) as source:
-                run_analysis(*work, source, settings, progress, log.info, folder, draw)
-        return replace(read_analysis(folder), folder=None if out is None else folder)
+            with open_source(extractor) as source:
+                run_analysis(*work, source, Settings(), progress, log.info, folder, draw)
+        return replace(read_analysis(folder), folder=out)
 
 
-def _check_apart(out: Path, *inputs: str | Path | pd.DataFrame | None) -> None:
+def _check_apart(out: Path, inputs: Sequence[str | Path]) -> None:
     for path in inputs:
-        if isinstance(path, str | Path) and out.resolve().is_relative_to(
-            Path(path).expanduser().resolve()
-        ):
+        if out.resolve().is_relative_to(Path(path).expanduser().resolve()):
             raise InputError(
-                f"{str(out)!r} is or lies in the input {str(path)!r}. "
-                "Name an output folder elsewhere."
+                f"{str(out)!r} is or lies in the input {str(path)!r}. Write to a folder elsewhere."
             )

@@ -1,6 +1,7 @@
 """The `howdeep` command: its table of sub-commands, and how errors reach the user."""
 
 import sys
+from functools import partial
 from typing import NoReturn
 
 from cyclopts import App, CycloptsError, MissingArgumentError, Parameter, UnusedCliTokensError
@@ -39,7 +40,13 @@ for position, (name, (target, summary)) in enumerate(COMMANDS.items()):
 
 def main() -> None:
     try:
-        app(exit_on_error=False, print_error=False)
+        try:
+            app(exit_on_error=False, print_error=False)
+        except ModuleNotFoundError:  # Commands import the service packages only as they run.
+            from howdeep.sources import require_full_install
+
+            require_full_install()
+            raise
     except KeyboardInterrupt:
         sys.exit(130)
     except Exception as error:
@@ -52,8 +59,7 @@ def _explain(error: Exception) -> NoReturn:
 
     invalid = error.__cause__ if isinstance(error, CycloptsError) else error
     if isinstance(invalid, ValidationError):
-        spell = _as_variable if invalid.title == "Settings" else _as_flag
-        message = validation_message(invalid.errors(), spell)
+        message = validation_message(invalid.errors(), partial(_as_typed, invalid.title))
     elif isinstance(error, UnusedCliTokensError):
         message = (
             f"Did not expect {listing(error.unused_tokens or [])}. Flags follow the command and "
@@ -69,9 +75,5 @@ def _explain(error: Exception) -> NoReturn:
     sys.exit(2 if isinstance(error, CycloptsError) else 1)
 
 
-def _as_flag(field: str) -> str:
-    return f"--{field.replace('_', '-')}"
-
-
-def _as_variable(field: str) -> str:
-    return f"HOWDEEP_{field.upper()}"
+def _as_typed(model: str, field: str) -> str:
+    return f"HOWDEEP_{field.upper()}" if model == "Settings" else f"--{field.replace('_', '-')}"

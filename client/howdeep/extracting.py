@@ -102,9 +102,4 @@ def watched_batches(
         yield batch
     if not good:
         raise InputError("No image could be read. Name a folder or files that hold images.")
-    log.info(
-        "Images: %d computed, %d cached, %d skipped.",
-        good - cached,
-        cached,
-        failed,
-    )
+    log.info("Images: %d computed, %d cached, %d skipped.", good - cached, cached, failed)

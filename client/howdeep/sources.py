@@ -5,22 +5,20 @@ from contextlib import closing, contextmanager
 from importlib.util import find_spec
 
 from howdeep.remote.connection import Connection
+from howdeep.remote.extractor import RemoteExtractor
+from howdeep_proto.contract.features import EXTRACTOR_SERVICE
 from howdeep_proto.contract.source import FeatureSource
 from howdeep_proto.errors import MissingDependencyError
 from howdeep_proto.settings import Settings
 
 
 def require_full_install(way_out: str = "") -> None:
-    """Call before importing a service package: the light client has none."""
+    """The light client has none of the service packages."""
     if find_spec("howdeep_extractor") is None:
         raise MissingDependencyError(
             "This is the light client, which runs nothing itself. Run `pip uninstall "
             f"howdeep-client`, then `pip install .` in the howdeep checkout{way_out}."
         )
-
-
-def connect(url: str, settings: Settings) -> Connection:
-    return Connection(url, settings.api_key.get_secret_value() if settings.api_key else None)
 
 
 @contextmanager
@@ -31,9 +29,7 @@ def open_source(
     settings = settings or Settings()
     source: FeatureSource
     if url := extractor or settings.extractor_url:
-        from howdeep.remote.extractor import RemoteExtractor
-
-        source = RemoteExtractor(connect(url, settings))
+        source = RemoteExtractor(Connection(url, EXTRACTOR_SERVICE, settings.api_key))
     else:
         require_full_install(", or name a running extractor with --extractor URL")
         from howdeep_extractor.extractor import Extractor

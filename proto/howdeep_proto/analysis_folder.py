@@ -20,6 +20,7 @@ FORMAT = "howdeep-analysis"
 FORMAT_VERSION = 1
 RESULTS = "results.json"
 REPORT = "report.html"
+METHODS = "methods.md"
 FIGURES = "figures"
 
 _SHARED_FIGURES = ("accuracy", "agreement", "rt", "disagreements")
@@ -108,20 +109,18 @@ def figure_name(kind: str, model: str) -> str:
 
 @contextmanager
 def new_analysis_folder(out: Path) -> Iterator[Path]:
-    """Like `new_folder`. A figure that the user saved beside ours stays; stale ones of ours go."""
+    """Like `new_folder`. No earlier report or figure of ours stays, and all the user's do."""
     # Many programs write a results.json, and only our own may be replaced.
     models = read_results(out)["models"] if (out / RESULTS).exists() else []
     names = [*_SHARED_FIGURES, *(figure_name(kind, m) for kind in _MODEL_FIGURES for m in models)]
-    ours = [f"{name}.{ending}" for name in names for ending in ("svg", "pdf", "png")]
+    ours = {f"{name}.{ending}" for name in names for ending in ("svg", "pdf", "png")}
     with new_folder(out, RESULTS) as draft:
         yield draft
         old, new = out / FIGURES, draft / FIGURES
-        if old.is_dir() and new.is_dir():
-            ours += [path.name for path in new.iterdir()]
-            shutil.copytree(
-                old,
-                new,
-                symlinks=True,
-                ignore=lambda folder, _: ours if Path(folder) == old else [],
-                dirs_exist_ok=True,
-            )
+        figures = [path for path in old.glob("*") if path.name in ours]
+        for stale in (out / REPORT, out / METHODS, *figures):
+            stale.unlink(missing_ok=True)
+        if old.is_dir() and new.is_dir():  # One by one, as the user's figures may lie there.
+            for figure in list(new.iterdir()):
+                shutil.move(figure, old / figure.name)
+            new.rmdir()

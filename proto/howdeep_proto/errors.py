@@ -54,12 +54,6 @@ class UnavailableError(HowdeepError):
     status = 503
 
 
-def error_for(status: int, message: str) -> HowdeepError:
-    """The error that a service raised, rebuilt on the client's side."""
-    kinds = {kind.status: kind for kind in HowdeepError.__subclasses__()}
-    return kinds.get(status, HowdeepError)(message)
-
-
 def listing(names: Iterable[object], most: int = 5) -> str:
     """`'a', 'b' and 3 more`. Quoting keeps users' text on one line."""
     quoted = [repr(str(name)) for name in names]

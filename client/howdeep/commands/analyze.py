@@ -85,7 +85,7 @@ def print_analysis(analysis: Analysis, audit: bool = True) -> None:
     for lines in (analysis.results["context"], analysis.notes, [analysis.verdict]):
         if lines:
             stdout.print("\n" + "\n".join(lines))
-    if analysis.folder:
+    if analysis.folder and (analysis.folder / REPORT).exists():
         stdout.print(f"\nReport: {analysis.folder / REPORT}")
 
 

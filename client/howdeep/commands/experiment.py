@@ -4,16 +4,18 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated
 
-from cyclopts import App
+from cyclopts import App, Parameter
 
 from howdeep.commands.flags import Flattened, Port
 from howdeep.commands.terminal import stdout
-from howdeep.sources import require_full_install
 from howdeep_proto.errors import InputError
 from howdeep_proto.files.outputs import new_file, refuse_to_replace
 from howdeep_proto.options.experiment import ExportOptions, PageOptions, TaskOptions
 
 app = App(name="experiment", help="Run the experiment in browsers and export its trials.")
+
+StudyPath = Annotated[Path, Parameter(help="The stimulus folder, or the --data file.")]
+ParticipantId = Annotated[str, Parameter(help="The id, as it stands in their link.")]
 
 
 @app.default
@@ -44,7 +46,6 @@ def serve(
     host
         The address to listen on.
     """
-    require_full_install()
     from howdeep_experiment.session.app import serve_experiment
 
     task, page = task or TaskOptions(), page or PageOptions()
@@ -53,7 +54,7 @@ def serve(
 
 @app.command
 def export(
-    study: Path,
+    study: StudyPath,
     /,
     *,
     out: Path,
@@ -65,8 +66,6 @@ def export(
 
     Parameters
     ----------
-    study
-        The stimulus folder, or the --data file.
     out
         The CSV file for the trials.
     participants
@@ -74,7 +73,6 @@ def export(
     left_out
         A CSV file for the practice, interrupted and mistimed trials.
     """
-    require_full_install()
     from howdeep_experiment.session.database import find_database
     from howdeep_experiment.session.export import export_study
     from howdeep_proto.files.tables import write_csv
@@ -109,19 +107,9 @@ def _has_header(columns: list[str], lines: list[bytes]) -> bool:
 
 
 @app.command
-def release(study: Path, participant: str, /) -> None:
-    """Let a participant go on in another browser.
-
-    Parameters
-    ----------
-    study
-        The stimulus folder, or the --data file.
-    participant
-        The id, as it stands in their link.
-    """
-    require_full_install()
-    from howdeep_experiment.session.database import find_database
+def release(study: StudyPath, participant: ParticipantId, /) -> None:
+    """Let a participant go on in another browser."""
     from howdeep_experiment.session.study import release_participant
 
-    release_participant(find_database(study), participant)
+    release_participant(study, participant)
     stdout.print(f"The next browser to consent as {participant!r} goes on where they stopped.")

@@ -6,8 +6,8 @@ from typing import Annotated
 from howdeep.commands.flags import ExtractorUrl, Flattened
 from howdeep.commands.terminal import show_progress, stdout
 from howdeep.extracting import watched_batches
+from howdeep.feature_files import write_h5, write_npz
 from howdeep.sources import open_source
-from howdeep_proto.contract.feature_files import write_h5, write_npz
 from howdeep_proto.errors import InputError
 from howdeep_proto.files.outputs import new_file
 from howdeep_proto.images.folders import scan_folder

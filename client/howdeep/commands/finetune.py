@@ -5,7 +5,6 @@ from typing import Annotated
 
 from howdeep.commands.flags import Flattened
 from howdeep.commands.terminal import show_progress, stdout
-from howdeep.sources import require_full_install
 from howdeep_proto.images.folders import scan_folder
 from howdeep_proto.options.finetune import FinetuneOptions
 from howdeep_proto.settings import Settings
@@ -25,18 +24,18 @@ def finetune(
     name
         What --model will call the result.
     """
-    require_full_install()
     from howdeep_extractor.finetune import finetuning, training
 
     with show_progress() as progress:
         images = scan_folder(train).images
         history = finetuning.finetune(images, name, options, Settings(), progress)
     best = training.best_epoch(history)
-    if history[best - 1].validation_accuracy <= 0.6:
+    accuracy = history[best - 1].validation_accuracy
+    if accuracy <= 0.6:
         stdout.print(
             "It learned little: chance is 0.5. Try more images or another --learning-rate."
         )
     stdout.print(
         f"Saved epoch {best} of {len(history)}, with a balanced validation accuracy of "
-        f"{history[best - 1].validation_accuracy:.3f}. Use it with --model {name}"
+        f"{accuracy:.3f}. Use it with --model {name}"
     )

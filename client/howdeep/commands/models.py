@@ -7,7 +7,7 @@ from cyclopts import App
 
 from howdeep.commands.flags import ExtractorUrl
 from howdeep.commands.terminal import print_table, show_progress, stdout
-from howdeep.sources import open_source, require_full_install
+from howdeep.sources import open_source
 from howdeep_proto.settings import Settings
 
 app = App(name="models", help="List the models, or add your own weights.")
@@ -45,7 +45,6 @@ def add(name: str, weights: Path, /, *, like: str) -> None:
     like
         The model whose architecture and preprocessing they have, such as torchvision:resnet50.
     """
-    require_full_install()
     from howdeep_extractor.models.importing import add_model
 
     add_model(name, weights, like, Settings().home)
@@ -55,7 +54,6 @@ def add(name: str, weights: Path, /, *, like: str) -> None:
 @app.command
 def remove(name: str, /) -> None:
     """Delete one of your own models."""
-    require_full_install()
     from howdeep_extractor.models import own_models
 
     own_models.remove(name, Settings().home)

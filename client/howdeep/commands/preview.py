@@ -1,6 +1,5 @@
 """`howdeep preview`."""
 
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Annotated
 
@@ -13,6 +12,7 @@ from howdeep_proto.files.outputs import new_folder
 from howdeep_proto.images.folders import ImageFile, scan_folder
 from howdeep_proto.images.pixels import network_input
 from howdeep_proto.options.features import Preprocessing
+from howdeep_proto.parallel import map_in_threads
 
 _RECORD = "preview.json"
 _DEFAULTS = Preprocessing()
@@ -40,11 +40,7 @@ def preview(
     """
     with open_source(extractor) as source:
         format = source.describe(model).input
-    with (
-        show_progress() as progress,
-        new_folder(out, _RECORD) as draft,
-        ThreadPoolExecutor() as pool,
-    ):
+    with show_progress() as progress, new_folder(out, _RECORD) as draft:
 
         def write(image: ImageFile) -> None:
             # The old ending stays, as a.jpg and a.png may both exist.
@@ -54,7 +50,6 @@ def preview(
             Image.fromarray(pixels).save(path, compress_level=1)
 
         files = scan_folder(images).images
-        for done, _ in enumerate(pool.map(write, files), start=1):
-            progress("Images", done, len(files))
+        map_in_threads(write, files, progress, "Images")
         (draft / _RECORD).write_text(preprocessing.model_dump_json(indent=2))
     stdout.print(f"Wrote {len(files)} images to {out / 'seen'}")

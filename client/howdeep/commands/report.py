@@ -3,7 +3,6 @@
 from pathlib import Path
 
 from howdeep.commands.analyze import print_analysis
-from howdeep.sources import require_full_install
 from howdeep_proto.analysis_folder import read_analysis
 
 
@@ -15,7 +14,6 @@ def report(folder: Path, /) -> None:
     folder
         A folder that `howdeep analyze` wrote. The images and trials are not needed.
     """
-    require_full_install()
     from howdeep_analysis.report.page import redraw
 
     redraw(folder)

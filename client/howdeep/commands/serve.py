@@ -7,7 +7,8 @@ from typing import Annotated
 from cyclopts import App, Parameter
 
 from howdeep.commands.flags import Port
-from howdeep.sources import open_source, require_full_install
+from howdeep.sources import open_source
+from howdeep_proto.errors import InputError
 from howdeep_proto.settings import Settings
 
 app = App(name="serve", help="Start the extractor or the analysis service.")
@@ -16,11 +17,16 @@ Host = Annotated[str, Parameter(help="Any address but loopback needs HOWDEEP_API
 
 
 def _checked_settings(host: str, port: int) -> Settings:
-    require_full_install()
-    from howdeep_proto.server.serving import require_free_port, require_key_off_loopback
+    from howdeep_proto.server.gate import is_loopback
+    from howdeep_proto.server.serving import require_free_port
 
     settings = Settings()
-    require_key_off_loopback(host, settings)
+    reachable_at = settings.published_on or host
+    if settings.api_key is None and not is_loopback(reachable_at.strip("[]")):
+        raise InputError(
+            f"Refusing to serve on {reachable_at} without a key. Set HOWDEEP_API_KEY to a long "
+            "random text, or serve on 127.0.0.1."
+        )
     require_free_port(host, port)
     return settings
 
@@ -42,7 +48,7 @@ def analysis(*, host: Host = "127.0.0.1", port: Port = 8001) -> None:
     from howdeep_analysis.service.app import create_app
     from howdeep_proto.server.serving import run
 
-    with open_source(settings=settings) as source:
+    with open_source() as source:
         run(create_app(settings, source, f"{socket.gethostname()}/{host}:{port}"), host, port)
         # Python would wait hours for the running job, which the next start resumes anyway.
         os._exit(0)

@@ -6,7 +6,6 @@ from typing import Annotated
 
 from howdeep.commands.flags import Flattened
 from howdeep.commands.terminal import print_table, show_progress, stdout
-from howdeep.sources import require_full_install
 from howdeep_proto.options.experiment import StimulusOptions
 
 
@@ -29,15 +28,15 @@ def stimuli(
     exclude
         A text file or spreadsheet that names photographs to leave out, one per line.
     """
-    require_full_install()
     from howdeep_experiment.stimuli.building import build_stimuli
 
     with show_progress() as progress:
         manifest = build_stimuli(photographs, out, options or StimulusOptions(), exclude, progress)
-    fate = (manifest["use"] + ": " + manifest["reason"]).str.removesuffix(": ")
-    counts = manifest.groupby([fate, manifest["label"].fillna("")]).size().unstack(fill_value=0)
+    outcome = (manifest["use"] + ": " + manifest["reason"]).str.removesuffix(": ")
+    counts = manifest.groupby([outcome, manifest["label"].fillna("")]).size().unstack(fill_value=0)
     print_table(["", *counts.columns], counts.itertuples(name=None))
-    if "train" not in counts.index or not counts.loc["train"].drop("", errors="ignore").all():
+    in_training = manifest.loc[manifest["use"] == "train", "label"]
+    if in_training.nunique() < manifest["label"].nunique():
         stdout.print("\nSome class has no image left for training, so analyse without --train.")
     stdout.print(
         f"\nCheck the contact sheets in {out / 'sheets'}, then run\n"

@@ -2,83 +2,110 @@
 
 import logging
 import time
+from contextlib import suppress
 from typing import Any
 
 import httpx
+import tenacity
+from pydantic import SecretStr
 
-from howdeep_proto.errors import InputError, NotFoundError, UnavailableError, error_for
+from howdeep_proto.errors import HowdeepError, InputError, NotFoundError, UnavailableError
 
 log = logging.getLogger("howdeep")
 
-_PASSING_STATUSES = (429, 502, 503, 504)
+_BUSY_STATUS, _OUTAGE_STATUSES = 429, (502, 503, 504)
+_FIRST_CONTACT_PATIENCE_S = 3
+"""An address that never answered is more likely mistyped than restarting."""
 
 
 class Connection:
     """Every request made through it must be safe to send twice. Threads may share it."""
 
-    def __init__(self, url: str, api_key: str | None = None, patience_s: float = 120) -> None:
-        """`patience_s` is how long to wait for a server that answered before and is now gone."""
+    def __init__(
+        self, url: str, service: str, api_key: SecretStr | None = None, patience_s: float = 120
+    ) -> None:
+        """`patience_s` is how long to wait for a `service` that answered before and is now gone."""
         self.url = url if "://" in url else f"http://{url}"
-        self._patience_s = patience_s
+        self._service, self._patience_s = service, patience_s
         self._has_answered = False
+        key = {b"Authorization": f"Bearer {api_key.get_secret_value()}".encode()} if api_key else {}
+        timeout = httpx.Timeout(1800, connect=10)  # A request may wait for weights to download.
         try:
-            self._client = httpx.Client(
-                base_url=self.url,
-                headers={b"Authorization": f"Bearer {api_key}".encode()} if api_key else {},
-                # A first request may wait for weights to download.
-                timeout=httpx.Timeout(1800, connect=10),
-            )
+            self._client = httpx.Client(base_url=self.url, headers=key, timeout=timeout)
         except httpx.InvalidURL as error:
             raise InputError(f"{url!r} is not a URL such as http://gpu-box:8000.") from error
 
     def request(self, method: str, path: str, **arguments: Any) -> httpx.Response:
         """A successful reply. Takes the arguments of `httpx.Client.request`."""
-        lost_at, pause_s = None, 0.1
-        while True:
-            try:
-                reply = self._client.request(method, path, **arguments)
-            except httpx.TransportError as error:
-                trouble = str(error) or type(error).__name__
-            else:
-                self._has_answered = True
-                if reply.is_success:
-                    return reply
-                trouble = _message(reply)
-                if reply.status_code not in _PASSING_STATUSES:
-                    raise error_for(reply.status_code, trouble)
-                if reply.status_code == 429:
-                    # A busy server is alive, so waiting for it spends no patience.
-                    advice = reply.headers.get("Retry-After", "")
-                    time.sleep(int(advice) if advice.isdecimal() else 1)
-                    lost_at = None
-                    continue
-            is_news, lost_at = lost_at is None, lost_at or time.monotonic()
-            waited_s = time.monotonic() - lost_at
-            # An address that never answered is more likely mistyped than restarting.
-            if waited_s >= (self._patience_s if self._has_answered else min(self._patience_s, 3)):
-                raise UnavailableError(
-                    f"Can't reach {self.url} ({trouble}). Check the address and that it runs."
-                )
-            if is_news and self._has_answered:
-                log.warning("Lost %s (%s); trying again.", self.url, trouble)
-            time.sleep(pause_s)
-            pause_s = min(2 * pause_s, 2)
+        # A busy server is alive, so waiting for it spends no patience.
+        while_busy = tenacity.Retrying(
+            retry=tenacity.retry_if_result(lambda reply: reply.status_code == _BUSY_STATUS),
+            wait=_advised_pause_s,
+        )
+        while_gone = tenacity.Retrying(
+            retry=tenacity.retry_if_exception_type(UnavailableError),
+            wait=tenacity.wait_exponential(0.1, max=2),
+            after=self._check_patience,
+        )
+        reply: httpx.Response = while_busy(while_gone, self._send, method, path, arguments)
+        if not reply.is_success:
+            raise error_for(reply.status_code, _message(reply))
+        return reply
 
     def json(self, method: str, path: str, **arguments: Any) -> Any:
-        """For routes that every service of this kind has, so that a wrong address is recognised."""
+        """Also recognises an address at which something else than the service runs."""
         try:
-            return self.request(method, path, **arguments).json()
-        except (NotFoundError, ValueError) as error:
-            # "Not Found" are the framework's words for an unknown route.
-            if isinstance(error, NotFoundError) and not str(error).endswith("Not Found"):
+            with suppress(ValueError):
+                return self.request(method, path, **arguments).json()
+        except NotFoundError:
+            if self._is_right_service():
                 raise
-            raise InputError(
-                f"{self.url} is not the right service. Check the port: --extractor usually has "
-                "8000, and --server 8001."
-            ) from None
+        raise InputError(
+            f"{self.url} is not the right service. Check the port: --extractor usually has 8000, "
+            "and --server 8001."
+        )
 
     def close(self) -> None:
         self._client.close()
+
+    def _is_right_service(self) -> bool:
+        with suppress(NotFoundError, ValueError, LookupError, TypeError):
+            return bool(self.request("GET", "/").json()["service"] == self._service)
+        return False
+
+    def _send(self, method: str, path: str, arguments: dict[str, Any]) -> httpx.Response:
+        try:
+            reply = self._client.request(method, path, **arguments)
+        except httpx.TransportError as error:
+            raise UnavailableError(str(error) or type(error).__name__) from error
+        self._has_answered = True
+        if reply.status_code in _OUTAGE_STATUSES:
+            raise UnavailableError(_message(reply))
+        return reply
+
+    def _check_patience(self, state: tenacity.RetryCallState) -> None:
+        error = state.outcome and state.outcome.exception()
+        if state.attempt_number == 1:
+            state.start_time = time.monotonic()  # Not from the request, which may have run long.
+        waited_s = time.monotonic() - state.start_time
+        is_mistyped = not self._has_answered and waited_s >= _FIRST_CONTACT_PATIENCE_S
+        if is_mistyped or waited_s >= self._patience_s:
+            raise UnavailableError(
+                f"Can't reach {self.url} ({error}). Check the address and that it runs."
+            )
+        if state.attempt_number == 1 and self._has_answered:
+            log.warning("Lost %s (%s); trying again.", self.url, error)
+
+
+def error_for(status: int, message: str) -> HowdeepError:
+    """The error that a service raised, rebuilt on the client's side."""
+    kinds = {kind.status: kind for kind in HowdeepError.__subclasses__()}
+    return kinds.get(status, HowdeepError)(message)
+
+
+def _advised_pause_s(state: tenacity.RetryCallState) -> int:
+    advice = state.outcome.result().headers.get("Retry-After", "") if state.outcome else ""
+    return int(advice) if advice.isdecimal() else 1
 
 
 def _message(reply: httpx.Response) -> str:

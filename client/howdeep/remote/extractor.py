@@ -21,7 +21,7 @@ from howdeep_proto.errors import ConflictError, NotFoundError
 from howdeep_proto.images.folders import ImageFile
 from howdeep_proto.options.features import FeatureSpec
 
-_IMAGES_PER_REQUEST = {"cpu": 32, "gpu": 256}
+_IMAGES_PER_CPU_REQUEST, _IMAGES_PER_GPU_REQUEST = 32, 256
 
 
 class RemoteExtractor:
@@ -51,26 +51,32 @@ class RemoteExtractor:
     def features(
         self, images: Sequence[ImageFile], spec: FeatureSpec, skip_bad: bool = False
     ) -> Iterator[FeatureBatch]:
-        on_cpu = self.provenance(spec.model, spec.layers).device == "cpu"
-        most = _IMAGES_PER_REQUEST["cpu" if on_cpu else "gpu"]
+        provenance = self.provenance(spec.model, spec.layers)
+        most = _IMAGES_PER_CPU_REQUEST if provenance.device == "cpu" else _IMAGES_PER_GPU_REQUEST
         per_request = images_per_request(self.describe(spec.model, spec.layers), spec, most)
-        return stream_requests(
-            images, per_request, lambda chunk: self._fetch(chunk, spec, skip_bad)
-        )
 
-    def _fetch(self, uploads: list[Upload], spec: FeatureSpec, skip_bad: bool) -> FeatureBatch:
+        def request(uploads: list[Upload]) -> FeatureBatch:
+            no_rows = FeatureBatch(provenance, [], [], [], {})
+            return _joined(uploads, self._fetch(uploads, spec, skip_bad) or [no_rows])
+
+        return stream_requests(images, per_request, request)
+
+    def _fetch(
+        self, uploads: list[Upload], spec: FeatureSpec, skip_bad: bool
+    ) -> list[FeatureBatch]:
         """Asks by digest, then sends the files that the server lacks, each once."""
-        refusal = next((upload.refusal for upload in uploads if upload.refusal), None)
-        if refusal and not skip_bad:
-            raise refusal
-        distinct = {upload.sha256: upload for upload in reversed(uploads) if not upload.refusal}
-        digests = ",".join(reversed(distinct)) or "0" * 64
-        replies = [self._post(spec, skip_bad, [("digests", (None, digests))])]
-        lacking = [distinct[f.sha256] for f in replies[0].failures if f.sha256 in distinct]
-        if lacking:
-            files = [("images", (upload.name, upload.data)) for upload in lacking]
-            replies.append(self._post(spec, skip_bad, files))
-        return _joined(uploads, replies)
+        readable: dict[str, Upload] = {}
+        for upload in uploads:
+            if not upload.refusal:
+                readable.setdefault(upload.sha256, upload)
+            elif not skip_bad:
+                raise upload.refusal
+        if not readable:
+            return []
+        cached = self._post(spec, skip_bad, [("digests", (None, ",".join(readable)))])
+        lacking = [readable[failure.sha256] for failure in cached.failures]
+        files = [("images", (upload.name, upload.data)) for upload in lacking]
+        return [cached, self._post(spec, skip_bad, files)] if files else [cached]
 
     def _post(self, spec: FeatureSpec, skip_bad: bool, parts: list[Any]) -> FeatureBatch:
         fields = spec.model_dump(exclude_defaults=True) | {"skip_bad": skip_bad}
@@ -90,26 +96,24 @@ def _joined(uploads: list[Upload], replies: list[FeatureBatch]) -> FeatureBatch:
     errors = {failure.sha256: failure.error for failure in replies[-1].failures}
     replies = [reply for reply in replies if reply.names] or replies[-1:]
     first = replies[0]
-    if first.provenance != replies[-1].provenance:
+    if first.provenance.numerics != replies[-1].provenance.numerics:
         raise ConflictError("The extractor's set-up changed during a request. Run again.")
     digests = [digest for reply in replies for digest in reply.digests]
     if len(replies) == 1 and digests == [upload.sha256 for upload in uploads]:
         return replace(first, names=[upload.name for upload in uploads], failures=[])
-    cached = [flag for reply in replies for flag in reply.cached]
+    was_cached = [flag for reply in replies for flag in reply.cached]
     row_of = {digest: row for row, digest in enumerate(digests)}
-    rows = [row_of[upload.sha256] for upload in uploads if upload.sha256 in row_of]
-    return FeatureBatch(
-        first.provenance,
-        [upload.name for upload in uploads if upload.sha256 in row_of],
-        [digests[row] for row in rows],
-        [cached[row] for row in rows],
-        {
-            layer: np.concatenate([reply.features[layer] for reply in replies])[rows]
-            for layer in first.features
-        },
-        [
-            Failure(index, upload.name, upload.sha256, str(upload.refusal or errors[upload.sha256]))
-            for index, upload in enumerate(uploads)
-            if upload.sha256 not in row_of
-        ],
-    )
+    served = [upload for upload in uploads if upload.sha256 in row_of]
+    rows = [row_of[upload.sha256] for upload in served]
+    features = {
+        layer: np.concatenate([reply.features[layer] for reply in replies])[rows]
+        for layer in first.features
+    }
+    failures = [
+        Failure(index, upload.name, upload.sha256, str(upload.refusal or errors[upload.sha256]))
+        for index, upload in enumerate(uploads)
+        if upload.sha256 not in row_of
+    ]
+    names, digests = [it.name for it in served], [it.sha256 for it in served]
+    cached = [was_cached[row] for row in rows]
+    return FeatureBatch(first.provenance, names, digests, cached, features, failures)

@@ -12,20 +12,20 @@ from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile, ZipFile
 
-from howdeep.remote.connection import Connection
-from howdeep.sources import connect
+import tenacity
+
+from howdeep.remote.connection import Connection, error_for
 from howdeep_proto import limits
 from howdeep_proto.analysis_folder import new_analysis_folder, read_results
-from howdeep_proto.contract.jobs import Digests, Job, JobList, Submission
+from howdeep_proto.contract.jobs import ANALYSIS_SERVICE, Digests, Job, JobList, Submission
 from howdeep_proto.errors import (
     ConflictError,
     HowdeepError,
     InputError,
     NotFoundError,
     UnavailableError,
-    error_for,
 )
-from howdeep_proto.images.folders import ImageFile, TrialFiles
+from howdeep_proto.images.folders import ImageFile, TrialFiles, read_file
 from howdeep_proto.message import Message
 from howdeep_proto.options.analysis import AnalysisOptions
 from howdeep_proto.progress import Progress
@@ -55,19 +55,19 @@ class JobClient:
 
     def submit(self, submission: Submission, files: Mapping[str, Path], progress: Progress) -> Job:
         """Submits first, so that a misspelt model is refused before a long upload."""
-        for _ in range(3):  # Deleting another job may take shared files away in between.
-            try:
-                return Job.model_validate(self._post("/jobs", submission))
-            except ConflictError:
-                reply = self._post("/uploads/lacking", Digests(digests=list(files)))
-                self._upload(Digests.model_validate(reply).digests, files, progress)
-        return Job.model_validate(self._post("/jobs", submission))
+        retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception_type(ConflictError),
+            before_sleep=lambda _: self._upload_lacking(files, progress),
+            stop=tenacity.stop_after_attempt(4),  # Deleting another job may take shared files away.
+            reraise=True,
+        )
+        return Job(**retrying(self._post, "/jobs", submission))
 
     def _post(self, path: str, message: Message) -> Any:
-        body, headers = message.model_dump_json(), {"Content-Type": "application/json"}
-        return self._connection.json("POST", path, content=body, headers=headers)
+        return self._connection.json("POST", path, json=message.model_dump(mode="json"))
 
-    def _upload(self, digests: list[str], files: Mapping[str, Path], progress: Progress) -> None:
+    def _upload_lacking(self, files: Mapping[str, Path], progress: Progress) -> None:
+        digests = Digests(**self._post("/uploads/lacking", Digests(digests=list(files)))).digests
         batch, size = [], 0
         for done, digest in enumerate(digests, 1):
             data = files[digest].read_bytes()
@@ -83,10 +83,10 @@ class JobClient:
         started, shown = time.monotonic(), set()
         while True:
             now = self.job(job)
-            waiting = [f"The job {job} waits for its turn."] * (
-                now.state == "queued" and time.monotonic() - started > 2
-            )
-            for note in (*waiting, *now.progress.notes):
+            notes = now.progress.notes
+            if now.state == "queued" and time.monotonic() - started > 2:
+                notes = [f"The job {job} waits for its turn.", *notes]
+            for note in notes:
                 if note not in shown:
                     log.info("%s", note)
                     shown.add(note)
@@ -98,7 +98,7 @@ class JobClient:
                 raise ConflictError(f"The job {job} was cancelled. Submit it again to go on.")
             if now.state == "finished":
                 return
-            time.sleep(min(1, 0.05 + (time.monotonic() - started) / 50))
+            time.sleep(min(1, 0.05 + (time.monotonic() - started) / 50))  # Ever less often.
 
     def fetch(self, job: str, draft: Path) -> None:
         data = self._connection.request("GET", f"{_path(job)}/archive").content
@@ -111,9 +111,6 @@ class JobClient:
             ) from error
         read_results(draft)
 
-    def close(self) -> None:
-        self._connection.close()
-
 
 def _path(job: str) -> str:
     if not re.fullmatch("[0-9a-f]{12}", job):
@@ -121,8 +118,10 @@ def _path(job: str) -> str:
     return f"/jobs/{job}"
 
 
-def open_server(url: str, settings: Settings | None = None) -> closing[JobClient]:
-    return closing(JobClient(connect(url, settings or Settings())))
+@contextmanager
+def open_server(url: str) -> Iterator[JobClient]:
+    with closing(Connection(url, ANALYSIS_SERVICE, Settings().api_key)) as connection:
+        yield JobClient(connection)
 
 
 @contextmanager
@@ -142,7 +141,6 @@ def analyze_on_server(
     training: Sequence[ImageFile] | None,
     trials: TrialFiles,
     options: AnalysisOptions,
-    settings: Settings,
     progress: Progress,
     out: Path,
     draw: bool = True,
@@ -154,14 +152,14 @@ def analyze_on_server(
                 f"Part of the database {name!r} is still in its -wal file. Stop the program that "
                 "writes to it, or name a copy made with sqlite3's .backup."
             )
-    with new_analysis_folder(out) as draft, open_server(url, settings) as server:
+    with new_analysis_folder(out) as draft, open_server(url) as server:
         files: dict[str, Path] = {}
 
         def digests(stage: str, folder: Mapping[str, Path]) -> dict[str, str]:
             found = {}
             for name, path in folder.items():
-                found[name] = _digest(name, path)
-                files[found[name]] = path
+                found[name] = digest = hashlib.sha256(read_file(name, path)).hexdigest()
+                files[digest] = path
                 progress(f"Hashing {stage}", len(found), len(folder))
             return found
 
@@ -177,15 +175,3 @@ def analyze_on_server(
         with way_back(job, url, out if draw else None):
             server.follow(job, progress)
             server.fetch(job, draft)
-
-
-def _digest(name: str, path: Path) -> str:
-    try:
-        if path.stat().st_size > limits.MAX_IMAGE_BYTES:
-            raise InputError(
-                f"{name!r} is over the limit of {limits.MAX_IMAGE_BYTES // limits.MEGABYTE} MB "
-                "for one file. Make it smaller."
-            )
-        return hashlib.sha256(path.read_bytes()).hexdigest()
-    except OSError as error:
-        raise InputError(f"Can't read {name!r}: {error.strerror}.") from error

@@ -1,10 +1,8 @@
-"""Features as .npz or .h5, written batch by batch so that memory stays flat."""
+"""The layout of a feature file, which the command writes and the extractor sends."""
 
 import json
-import shutil
 import zipfile
-from collections.abc import Callable, Iterable, Mapping
-from pathlib import Path
+from collections.abc import Callable, Mapping
 from typing import IO, Any
 
 import numpy as np
@@ -16,7 +14,7 @@ from howdeep_proto.options.features import FeatureSpec
 FORMAT_VERSION = 1
 
 
-class _Labels:
+class Labels:
     """What a file holds besides the numbers."""
 
     def __init__(self, spec: FeatureSpec) -> None:
@@ -33,35 +31,17 @@ class _Labels:
 
 
 def write_npz_batch(batch: FeatureBatch, spec: FeatureSpec, file: IO[bytes]) -> None:
-    labels = _Labels(spec)
+    labels = Labels(spec)
     labels.add(batch)
     widths = {layer: values.shape[1] for layer, values in batch.features.items()}
-    _zip(file, labels, widths, lambda layer, entry: entry.write(batch.features[layer].tobytes()))
+    write_zip(
+        file, labels, widths, lambda layer, entry: entry.write(batch.features[layer].tobytes())
+    )
 
 
-def write_npz(batches: Iterable[FeatureBatch], spec: FeatureSpec, path: Path) -> None:
-    """A zip holds one layer after another, so they wait in scratch files beside `path`."""
-    labels, widths, scratch = _Labels(spec), {}, dict[str, Path]()
-    for batch in batches:
-        labels.add(batch)
-        for layer, values in batch.features.items():
-            widths[layer] = values.shape[1]
-            part = scratch.setdefault(layer, path.with_suffix(f".{len(scratch)}"))
-            with part.open("ab") as file:
-                file.write(values.data)
-
-    def copy(layer: str, entry: IO[bytes]) -> None:
-        with scratch[layer].open("rb") as part:
-            shutil.copyfileobj(part, entry, 2**20)
-        scratch[layer].unlink()
-
-    with path.open("wb") as file:
-        _zip(file, labels, widths, copy)
-
-
-def _zip(
+def write_zip(
     file: IO[bytes],
-    labels: _Labels,
+    labels: Labels,
     widths: Mapping[str, int],
     write_values: Callable[[str, IO[bytes]], object],
 ) -> None:
@@ -77,25 +57,3 @@ def _zip(
                 header = {"descr": "<f4", "fortran_order": False, "shape": shape}
                 np.lib.format.write_array_header_1_0(entry, header)
                 write_values(layer, entry)
-
-
-def write_h5(batches: Iterable[FeatureBatch], spec: FeatureSpec, path: Path) -> None:
-    import h5py
-
-    labels = _Labels(spec)
-    with h5py.File(path, "w", track_order=True, rdcc_nbytes=0) as file:
-        for batch in batches:
-            start = len(labels.texts["images"])
-            labels.add(batch)
-            for layer, values in batch.features.items():
-                if layer not in file:
-                    width = values.shape[1]
-                    chunks = (max(1, 2**16 // width), width)
-                    file.create_dataset(
-                        layer, (0, width), "f4", maxshape=(None, width), chunks=chunks
-                    )
-                file[layer].resize(start + len(values), axis=0)
-                file[layer][start:] = values
-        for name, texts in labels.texts.items():
-            file.create_dataset(name, data=texts, dtype=h5py.string_dtype())
-        file.attrs["howdeep"] = json.dumps(labels.about)

@@ -7,6 +7,8 @@ from howdeep_proto.arrays import Floats
 from howdeep_proto.message import Message
 from howdeep_proto.options.features import InputFormat
 
+EXTRACTOR_SERVICE = "howdeep extractor"
+
 
 class LayerInfo(Message):
     name: str
@@ -82,5 +84,5 @@ class FeatureBatch:
     digests: list[str]
     cached: list[bool]
     features: dict[str, Floats]
-    """Layer name, as it was asked for -> (images, units)."""
+    """Layer name, as it was asked for -> (images, units). May be empty if there is no row."""
     failures: list[Failure] = field(default_factory=list)

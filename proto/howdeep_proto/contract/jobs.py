@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 from howdeep_proto.message import Message
 from howdeep_proto.options.analysis import AnalysisOptions
 
+ANALYSIS_SERVICE = "howdeep analysis"
 MAX_FILES_PER_FOLDER = 1_000_000
 
 Digest = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]

@@ -3,7 +3,7 @@
 import hashlib
 import math
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
@@ -28,7 +28,6 @@ class Upload:
 
     @classmethod
     def of(cls, name: str, read: Callable[[], bytes]) -> "Upload":
-        """The digest is of the very bytes that will be decoded, whatever happens to the file."""
         try:
             data = read()
         except HowdeepError as error:
@@ -50,12 +49,12 @@ def stream_requests(
     images: Sequence[ImageFile], per_request: int, request: Callable[[list[Upload]], FeatureBatch]
 ) -> Iterator[FeatureBatch]:
     """Keeps a few requests in flight and yields their replies in order."""
-    start, origin = 0, None
+    start, first = 0, None
     for batch in _in_order(request, _chunks(images, per_request)):
-        origin = origin or batch.provenance
-        if batch.provenance != origin:
+        first = first or batch.provenance
+        if batch.provenance.numerics != first.numerics:
             raise ConflictError(
-                f"Features came from two set-ups ({origin!r} and {batch.provenance!r}). "
+                f"Features came from two set-ups ({first!r} and {batch.provenance!r}). "
                 "Make all extractors alike and run again."
             )
         failures = [replace(failure, index=start + failure.index) for failure in batch.failures]
@@ -69,8 +68,12 @@ def _chunks(images: Sequence[ImageFile], per_request: int) -> Iterator[list[Uplo
     chunk: list[Upload] = []
     size = 0
     for image in images:
-        chunk.append(Upload.of(image.name, image.read))
-        size += len(chunk[-1].data or b"")
+        try:
+            data = image.read()
+            chunk.append(Upload(image.name, image.sha256, data))
+            size += len(data)
+        except HowdeepError as error:
+            chunk.append(Upload(image.name, "", refusal=error))
         if len(chunk) == per_request or size >= _CHUNK_BYTES:
             yield chunk
             chunk, size = [], 0
@@ -79,7 +82,7 @@ def _chunks(images: Sequence[ImageFile], per_request: int) -> Iterator[list[Uplo
 
 
 def _in_order(
-    request: Callable[[list[Upload]], FeatureBatch], chunks: Iterable[list[Upload]]
+    request: Callable[[list[Upload]], FeatureBatch], chunks: Iterator[list[Upload]]
 ) -> Iterator[FeatureBatch]:
     pool = ThreadPoolExecutor(_CHUNKS_IN_FLIGHT)
     replies: deque[Future[FeatureBatch]] = deque()

@@ -53,6 +53,7 @@ def new_folder(target: Path, marker: str) -> Iterator[Path]:
         if not target.exists():
             draft.replace(target)
             return
+        # The marker goes last, as it says that the output is whole.
         for entry in sorted(draft.iterdir(), key=lambda entry: entry.name == marker):
             if (target / entry.name).is_dir():
                 shutil.rmtree(target / entry.name)

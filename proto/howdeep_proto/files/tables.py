@@ -16,8 +16,9 @@ _FORMULA = re.compile(r"'*(?:[\t\r\n]|\s*[-=+@])")
 _NEGATIVE_NUMBER = re.compile(r"-(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?", re.ASCII)
 
 
-def escape(cell: str) -> str:
-    return f"'{cell}" if _FORMULA.match(cell) and not _NEGATIVE_NUMBER.fullmatch(cell) else cell
+def escape(cell: Any) -> Any:
+    is_formula = isinstance(cell, str) and _FORMULA.match(cell)
+    return f"'{cell}" if is_formula and not _NEGATIVE_NUMBER.fullmatch(cell) else cell
 
 
 def unescape(cell: str) -> str:
@@ -26,9 +27,9 @@ def unescape(cell: str) -> str:
 
 def write_csv(table: pd.DataFrame, path: Path) -> None:
     """UTF-8, without the index. Numbers keep every digit; a missing value is an empty cell."""
-    safe = table.rename(columns=_escape_text)
+    safe = table.rename(columns=escape)
     for name in safe.select_dtypes(exclude=["number", "bool"]):
-        safe[name] = safe[name].astype(object).map(_escape_text)
+        safe[name] = safe[name].astype(object).map(escape)
     text = safe.to_csv(index=False, lineterminator="\n")
     # Python leaves these unquoted, but some readers would start a new cell or row at them.
     if re.search(r"[\r\t;]", text):
@@ -46,7 +47,3 @@ def read_csv(path: Path, text: Collection[str]) -> pd.DataFrame:
         na_values={name: [""] for name in header if unescape(name) not in text},
     )
     return table.rename(columns=unescape)
-
-
-def _escape_text(cell: Any) -> Any:
-    return escape(cell) if isinstance(cell, str) else cell

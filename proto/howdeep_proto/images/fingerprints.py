@@ -11,13 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from howdeep_proto.arrays import Floats
+from howdeep_proto.arrays import Doubles, Floats, Indices
 from howdeep_proto.errors import InputError
 
-Indices = NDArray[np.intp]
 Thumbnails = NDArray[np.uint8]
 
-MATCHING_VERSION = 1
+MATCHING_VERSION = 2
 """Raise it when a change here alters any fingerprint or match: remembered ones then lapse."""
 
 _FORMAT = "1:"
@@ -49,10 +48,11 @@ def copy_groups(fingerprints: Sequence[str]) -> Indices:
     thumbnails = _thumbnails(fingerprints)
     groups = np.arange(len(fingerprints))
     for rows, columns in _matches(thumbnails, thumbnails, one_set=True):
+        # Union-find on all pairs at once: each root is hung under the lowest that it meets.
         while (groups[rows] != groups[columns]).any():
-            ends = groups[rows], groups[columns]
-            np.minimum.at(groups, np.maximum(*ends), np.minimum(*ends))
-            while (groups[groups] != groups).any():
+            roots = groups[rows], groups[columns]
+            np.minimum.at(groups, np.maximum(*roots), np.minimum(*roots))
+            while (groups[groups] != groups).any():  # Path compression.
                 groups = groups[groups]
     return groups
 
@@ -79,9 +79,9 @@ def _matches(
                 continue
             columns = np.flatnonzero(likeness[rows].max(axis=0) > _SKETCH_LIKENESS)
             edges, other_edges = _edges(first[top + rows]), _edges(second[left + columns])
-            bars = np.maximum(_bar(edges)[:, None], _bar(other_edges))
+            thresholds = np.maximum(_threshold(edges)[:, None], _threshold(other_edges))
             alike = likeness[np.ix_(rows, columns)] > _SKETCH_LIKENESS
-            at_rows, at_columns = np.nonzero(alike & (edges @ other_edges.T > bars))
+            at_rows, at_columns = np.nonzero(alike & (edges @ other_edges.T > thresholds))
             yield top + rows[at_rows], left + columns[at_columns]
 
 
@@ -101,10 +101,10 @@ def _edges(thumbnails: Thumbnails) -> Floats:
     return _unit_rows(steps.reshape(len(levels), -1))
 
 
-def _bar(edges: Floats) -> NDArray[np.float64]:
+def _threshold(edges: Floats) -> Doubles:
     """The correlation that makes a copy. Plain shapes resemble each other, so theirs is higher."""
-    busyness = np.abs(edges).sum(axis=1) ** 2 / edges.shape[1]
-    return np.asarray(np.interp(busyness, [0.12, 0.25], [0.98, 0.88]))
+    share_with_edges = np.abs(edges).sum(axis=1) ** 2 / edges.shape[1]  # Participation ratio.
+    return np.asarray(np.interp(share_with_edges, [0.12, 0.25], [0.98, 0.88]))
 
 
 def _unit_rows(rows: Floats) -> Floats:

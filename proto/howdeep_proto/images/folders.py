@@ -4,12 +4,11 @@ import hashlib
 import logging
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from howdeep_proto.errors import InputError, TooLargeError, listing
+from howdeep_proto.errors import ConflictError, InputError, TooLargeError, listing
 from howdeep_proto.limits import MAX_IMAGE_BYTES, MEGABYTE
 
 log = logging.getLogger("howdeep")
@@ -24,11 +23,14 @@ TRIAL_ENDINGS = frozenset(
 )
 
 
-@dataclass(frozen=True)
+@dataclass(unsafe_hash=True)
 class ImageFile:
+    """Every read gives the bytes of the first, so results may be stored under its digest."""
+
     name: str
     """The path under its folder, with forward slashes."""
     path: Path
+    known_sha256: str = field(default="", compare=False)
 
     @property
     def label(self) -> str | None:
@@ -36,16 +38,19 @@ class ImageFile:
         folder, slash, _ = self.name.partition("/")
         return folder if slash else None
 
-    @cached_property
+    @property
     def sha256(self) -> str:
-        return hashlib.sha256(self.read()).hexdigest()
+        if not self.known_sha256:
+            self.read()
+        return self.known_sha256
 
     def read(self) -> bytes:
-        try:
-            check_file_size(self.name, self.path.stat().st_size)
-            return self.path.read_bytes()
-        except OSError as error:
-            raise InputError(f"Can't read the image {self.name!r}: {error.strerror}.") from error
+        data = read_file(self.name, self.path)
+        digest = hashlib.sha256(data).hexdigest()
+        self.known_sha256 = self.known_sha256 or digest
+        if digest != self.known_sha256:
+            raise ConflictError(f"The image {self.name!r} changed meanwhile. Run it again.")
+        return data
 
 
 @dataclass(frozen=True)
@@ -65,9 +70,17 @@ class TrialFiles(NamedTuple):
 def check_file_size(name: str, size: int) -> None:
     if size > MAX_IMAGE_BYTES:
         raise TooLargeError(
-            f"The image {name!r} has {size // MEGABYTE} MB, over the limit of "
-            f"{MAX_IMAGE_BYTES // MEGABYTE} MB. Scale it down."
+            f"The file {name!r} has {size // MEGABYTE} MB, over the limit of "
+            f"{MAX_IMAGE_BYTES // MEGABYTE} MB. Make it smaller."
         )
+
+
+def read_file(name: str, path: Path) -> bytes:
+    try:
+        check_file_size(name, path.stat().st_size)
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(f"Can't read {name!r}: {error.strerror}.") from error
 
 
 def scan_folder(root: Path) -> ImageFolder:

@@ -18,6 +18,7 @@ def _split_commas(value: Any) -> Any:
 
 _Commas = BeforeValidator(_split_commas)
 Duration = Annotated[int, Field(ge=1, le=60_000)]
+Durations = Annotated[tuple[Duration, ...], _Commas, Field(min_length=1)]
 Words = Annotated[str, Field(min_length=1, max_length=200)]
 
 
@@ -45,14 +46,11 @@ class StimulusOptions(Message):
 class TaskOptions(Message):
     """What makes trials comparable. These are fixed once a study has a participant."""
 
-    fixation_ms: Annotated[tuple[Duration, ...], _Commas, Field(min_length=1, max_length=2)] = (
-        1100,
-        1600,
-    )
+    fixation_ms: Annotated[Durations, Field(max_length=2)] = (1100, 1600)
     """Shortest and longest fixation, as in `1100,1600`, or one value."""
     exposure_ms: Duration = 50
     """How long the image is shown, rounded to whole frames."""
-    deadline_ms: Annotated[tuple[Duration, ...], _Commas, Field(min_length=1)] = (500,)
+    deadline_ms: Durations = (500,)
     """Time to answer, from image onset. Several, as in `500,1000,2000`, share the blocks."""
     shuffle_deadlines: bool = True
     """Give each person the deadlines in a random order, not in turn as listed."""
@@ -100,11 +98,7 @@ class PageOptions(Message):
     """What the instructions call a target. By default the class names."""
     distractor_name: Words | None = None
     """What the instructions call a distractor."""
-    id_parameter: Annotated[Names, Field(min_length=1)] = (
-        "participant",
-        "PROLIFIC_PID",
-        "workerId",
-    )
+    id_parameter: Names = Field(default=("participant", "PROLIFIC_PID", "workerId"), min_length=1)
     """The URL parameters that may hold the participant's id."""
     completion_code: Words | None = None
     """One code for everybody, as Prolific wants. By default each person gets their own."""

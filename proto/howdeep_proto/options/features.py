@@ -7,12 +7,7 @@ from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Self
 
 from PIL import ImageColor
-from pydantic import (
-    AfterValidator,
-    Field,
-    ValidationError,
-    WrapValidator,
-)
+from pydantic import AfterValidator, Field, ValidationError, WrapValidator
 
 from howdeep_proto.limits import MAX_LAYERS_PER_REQUEST, MAX_SAMPLED_UNITS
 from howdeep_proto.message import Message, Names, Seed

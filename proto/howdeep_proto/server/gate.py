@@ -99,28 +99,24 @@ class Gate:
     def _check_key(self, headers: Headers) -> None:
         if self._settings.api_key is None:
             return
-        scheme, _, key = headers.get("authorization", "").partition(" ")
+        scheme, _, key = headers.get("authorization", "").encode("latin-1").partition(b" ")
         expected = self._settings.api_key.get_secret_value().encode()
-        if scheme.lower() != "bearer" or not secrets.compare_digest(
-            key.encode("latin-1"), expected
-        ):
+        if scheme.lower() != b"bearer" or not secrets.compare_digest(key, expected):
             fault = "The key is wrong" if key else "This service needs its key"
             raise UnauthorizedError(
                 f"{fault}: set HOWDEEP_API_KEY, or send the header 'Authorization: Bearer KEY'."
             )
 
     def _admit(self, headers: Headers) -> int:
-        unstated = limits.MAX_BODY_BYTES if "transfer-encoding" in headers else 0
-        size = int(headers.get("content-length", unstated))
+        size_if_unstated = limits.MAX_BODY_BYTES if "transfer-encoding" in headers else 0
+        size = int(headers.get("content-length", size_if_unstated))
         if size > limits.MAX_BODY_BYTES:
             raise TooLargeError(
                 f"The request has {size // limits.MEGABYTE} MB, over the limit of "
                 f"{limits.MAX_BODY_BYTES // limits.MEGABYTE} MB. Send it in parts."
             )
-        if (
-            len(self._open_bodies) >= limits.MAX_OPEN_REQUESTS
-            or sum(self._open_bodies) + size > limits.MAX_OPEN_BODY_BYTES
-        ):
+        requests, held = len(self._open_bodies), sum(self._open_bodies)
+        if requests >= limits.MAX_OPEN_REQUESTS or held + size > limits.MAX_OPEN_BODY_BYTES:
             raise BusyError("The queue is full. Try again after Retry-After seconds.")
         self._open_bodies.append(size)
         return size

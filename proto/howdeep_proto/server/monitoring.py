@@ -27,7 +27,7 @@ class Monitor:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        started, status = time.perf_counter(), 500
+        started, path, status = time.perf_counter(), scope["path"], 500
 
         async def send_timed(message: Message) -> None:
             nonlocal status
@@ -45,7 +45,5 @@ class Monitor:
             route = getattr(scope.get("route"), "path", "other")
             REQUESTS.labels(route, status).inc()
             SECONDS.labels(route).observe(seconds)
-            level = logging.DEBUG if scope["path"] in PROBE_PATHS else logging.INFO
-            log.log(
-                level, "%s %r %d %.0f ms", scope["method"], scope["path"], status, 1e3 * seconds
-            )
+            level = logging.DEBUG if path in PROBE_PATHS else logging.INFO
+            log.log(level, "%s %r %d %.0f ms", scope["method"], path, status, 1000 * seconds)

@@ -3,6 +3,7 @@
 import logging
 import socket
 from collections.abc import Callable
+from typing import Any
 
 import uvicorn
 from fastapi import FastAPI, Request, Response
@@ -14,11 +15,12 @@ from starlette.types import Lifespan
 from howdeep_proto import __version__, limits
 from howdeep_proto.errors import HowdeepError, InputError, UnavailableError, validation_message
 from howdeep_proto.message import Message
-from howdeep_proto.server.gate import Gate, error_reply, is_loopback
+from howdeep_proto.server.gate import Gate, error_reply
 from howdeep_proto.server.monitoring import Monitor
 from howdeep_proto.settings import Settings
 
 DRAIN_SECONDS = 120
+_NO_TELEMETRY: Any = {"auto_configure": False, "tracing": False, "metrics": False, "logs": False}
 
 
 class Problem(Message):
@@ -38,20 +40,18 @@ def service_app(
     lifespan: Lifespan[FastAPI] | None = None,
 ) -> FastAPI:
     """An app to which a service adds its own routes."""
-    app = FastAPI(
+    app = bare_app(
         title=title,
         version=__version__,
         lifespan=lifespan,
         docs_url=None,  # These two pages load scripts from other hosts.
         redoc_url=None,
-        telemetry={"auto_configure": False, "tracing": False, "metrics": False, "logs": False},
         max_body_size=limits.MAX_BODY_BYTES,
         form_limits={"max_files": limits.MAX_IMAGES_PER_REQUEST},
         responses={"4XX": {"model": Problem, "description": "The request was refused"}},
     )
     app.add_middleware(Gate, settings=settings)
     app.add_middleware(Monitor)
-    reply_to_errors(app)
 
     @app.get("/", include_in_schema=False)
     async def index() -> dict[str, str]:
@@ -74,8 +74,9 @@ def service_app(
     return app
 
 
-def reply_to_errors(app: FastAPI) -> None:
-    """Every refusal is `{"detail": "one line"}`."""
+def bare_app(**arguments: Any) -> FastAPI:
+    """Sends no telemetry, and gives every refusal as `{"detail": "one line"}`."""
+    app = FastAPI(telemetry=_NO_TELEMETRY, **arguments)
 
     @app.exception_handler(HowdeepError)
     async def ours(request: Request, error: HowdeepError) -> Response:
@@ -85,14 +86,7 @@ def reply_to_errors(app: FastAPI) -> None:
     async def invalid(request: Request, error: RequestValidationError) -> Response:
         return error_reply(InputError.status, validation_message(error.errors()))
 
-
-def require_key_off_loopback(host: str, settings: Settings) -> None:
-    reachable_at = settings.published_on or host
-    if settings.api_key is None and not is_loopback(reachable_at.strip("[]")):
-        raise InputError(
-            f"Refusing to serve on {reachable_at} without a key. Set HOWDEEP_API_KEY to a long "
-            "random text, or serve on 127.0.0.1."
-        )
+    return app
 
 
 def require_free_port(host: str, port: int) -> None:

@@ -14,6 +14,7 @@ import torchvision
 
 from benchmarks.harness.processes import howdeep
 from howdeep import HowdeepError, analyze
+from howdeep.commands.jobs import fetch
 from howdeep.remote.jobs import JobClient
 from howdeep_extractor.models import own_models
 from howdeep_extractor.models.importing import add_model
@@ -53,6 +54,16 @@ def test_only_what_the_server_lacks_is_uploaded(server, tmp_path):
     after = {path: path.stat().st_ino for path in server.home.glob("jobs/uploads/*/*")}
     assert len(after.items() - before.items()) == 1
     assert remote.results == analyze(tmp_path / "images", table[24:], **BRIEF).results
+
+
+def test_an_undrawn_job_leaves_no_earlier_report(server, lab, tmp_path):
+    analyze(lab.images, lab.trials, server=server.url, **BRIEF | {"seed": 9})
+    job = get(server.url, "/jobs")["jobs"][0]["id"]
+    fetch(job, out=tmp_path, server=server.url)
+    expected = contents(tmp_path)
+    (tmp_path / "report.html").write_text("of other results")
+    fetch(job, out=tmp_path, server=server.url)
+    assert contents(tmp_path) == expected
 
 
 def test_bad_input_raises_the_error_of_a_local_run(server, lab, tmp_path):

@@ -18,6 +18,7 @@ from howdeep.remote.connection import Connection
 from howdeep.remote.extractor import RemoteExtractor
 from howdeep_analysis.service import job_runner
 from howdeep_analysis.service.job_store import JobStore
+from howdeep_proto.contract.features import EXTRACTOR_SERVICE
 from howdeep_proto.progress import silent
 from howdeep_proto.settings import Settings
 from tests.analysis.service.driving import (
@@ -100,11 +101,11 @@ def test_a_job_waits_for_an_extractor_that_is_not_back_yet(lab, tmp_path):
 
 def test_a_job_does_not_wait_for_the_extractor_without_end(server, lab, monkeypatch):
     job = ended(server.url, submit(server.url, submission(server.url, lab)))["id"]
-    gone = RemoteExtractor(Connection(f"127.0.0.1:{free_port()}", patience_s=0))
+    gone = RemoteExtractor(Connection(f"127.0.0.1:{free_port()}", EXTRACTOR_SERVICE, patience_s=0))
     monkeypatch.setattr(job_runner, "EXTRACTOR_PATIENCE_S", 0.5)
     runner = job_runner.JobRunner(JobStore(server.home / "jobs"), gone, Settings())
     with pytest.raises(HowdeepError, match="Gave up waiting for the extractor"):
-        runner.run(job, silent)
+        runner.run(job, silent, print)
 
 
 def test_a_job_that_keeps_losing_its_worker_fails(lab, tmp_path):

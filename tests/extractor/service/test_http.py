@@ -20,6 +20,7 @@ from howdeep.remote.connection import Connection
 from howdeep_extractor.service.features_route import _reply_format
 from howdeep_proto import limits
 from howdeep_proto.contract import features_pb2, wire
+from howdeep_proto.contract.features import EXTRACTOR_SERVICE
 from howdeep_proto.errors import InputError, UnauthorizedError, UnavailableError
 from howdeep_proto.server.gate import Gate
 from howdeep_proto.settings import Settings
@@ -184,6 +185,15 @@ def test_the_client_uploads_only_what_is_missing(server, tmp_path, monkeypatch):
         howdeep.extract(tmp_path, MODEL, "conv1", extractor=server.url)
 
 
+def test_a_request_with_no_readable_file_is_skipped_whole(server, tmp_path):
+    write_pictures(tmp_path, ["a.png"])
+    paths = [*(tmp_path / f"gone{i}.png" for i in range(40)), tmp_path / "a.png"]
+    remote = howdeep.extract(paths, MODEL, "conv1", extractor=server.url, skip_bad=True)
+    local = howdeep.extract(paths, MODEL, "conv1", skip_bad=True)
+    assert len(remote.skipped) == 40 and remote.skipped == local.skipped
+    assert np.array_equal(remote["conv1"], local["conv1"])
+
+
 def announce(server, length):
     """Sends the head of a request and none of its body."""
     connection = socket.create_connection(("127.0.0.1", server.port), timeout=30)
@@ -228,7 +238,7 @@ def test_work_whose_client_has_gone_is_dropped(server):
 
 def test_sigterm_drains_and_the_client_rides_out_a_restart(tmp_path):
     with service("extractor", HOWDEEP_HOME=tmp_path) as server, ThreadPoolExecutor() as pool:
-        connection = Connection(server.url)
+        connection = Connection(server.url, EXTRACTOR_SERVICE)
         connection.request("GET", "/ready")
         reply = pool.submit(post, server, files(*range(100)), layers="fc7")
         assert eventually(lambda: metric(server, "howdeep_queued_images") > 0)
@@ -238,7 +248,7 @@ def test_sigterm_drains_and_the_client_rides_out_a_restart(tmp_path):
         server.start()
         assert retried.result().status_code == 200
     with pytest.raises(UnavailableError, match="Check the address"):
-        Connection(server.url, patience_s=0).request("GET", "/health")
+        Connection(server.url, EXTRACTOR_SERVICE, patience_s=0).request("GET", "/health")
 
 
 @pytest.mark.parametrize(

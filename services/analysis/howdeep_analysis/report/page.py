@@ -18,6 +18,7 @@ from howdeep_analysis.report.sentences import gaps, in_words
 from howdeep_analysis.results import OTHER_CORRELATIONS, Results, human_accuracy, point_table
 from howdeep_proto.analysis_folder import (
     FIGURES,
+    METHODS,
     REPORT,
     RESULTS,
     Analysis,
@@ -87,7 +88,7 @@ def draw_report(analysis: Analysis, draft: Path, progress: Progress = silent) ->
     )
     (draft / REPORT).write_text(page, encoding="utf-8")
     markdown = _MARKDOWN.sub(r"\\\g<0>", methods)
-    (draft / "methods.md").write_text(f"# Methods\n\n{markdown}\n", encoding="utf-8")
+    (draft / METHODS).write_text(f"# Methods\n\n{markdown}\n", encoding="utf-8")
 
 
 def _plan_figures(

@@ -12,7 +12,7 @@ from howdeep_analysis.service.job_queue import JobQueue
 from howdeep_analysis.service.job_runner import JobRunner
 from howdeep_analysis.service.job_store import JobStore
 from howdeep_proto.analysis_folder import REPORT, RESULTS
-from howdeep_proto.contract.jobs import Digests, Job, JobId, JobList, Submission
+from howdeep_proto.contract.jobs import ANALYSIS_SERVICE, Digests, Job, JobId, JobList, Submission
 from howdeep_proto.contract.source import FeatureSource
 from howdeep_proto.errors import ConflictError, NotFoundError, TooLargeError, UnavailableError
 from howdeep_proto.server.gate import error_reply
@@ -32,7 +32,7 @@ def create_app(settings: Settings, source: FeatureSource, worker: str | None = N
     if worker:
         url = settings.database_url
         queue.start(url.get_secret_value() if url else None, worker)
-    app = service_app("howdeep analysis", settings, queue.is_ready)
+    app = service_app(ANALYSIS_SERVICE, settings, queue.is_ready)
 
     @app.exception_handler(OperationalError)
     async def database_fails(request: Request, error: OperationalError) -> Response:

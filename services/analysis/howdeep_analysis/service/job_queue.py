@@ -99,15 +99,14 @@ class JobQueue:
         """The job that is doing or has done this work, or else a new one."""
         key = self._runner.key(submission)
         for row in self._rows(status="SUCCESS"):
-            if (row.output or {}).get("key") == key and self._store.archive(
-                row.workflow_id
-            ).exists():
+            is_same_work = (row.output or {}).get("key") == key
+            if is_same_work and self._store.archive(row.workflow_id).exists():
                 return _job(row)
         if lacking := self._store.lacking(submission.digests()):
             raise ConflictError(f"{len(lacking):,} of the files are not here. Upload them first.")
         job = secrets.token_hex(6)
         self._store.add_job(job, submission)
-        holder = DBOS.enqueue_workflow_with_options(
+        first_with_key = DBOS.enqueue_workflow_with_options(
             {
                 "queue_name": _QUEUE,
                 "workflow_name": _WORKFLOW,
@@ -120,17 +119,17 @@ class JobQueue:
             key,
             f"{', '.join(submission.options.model)} on {len(submission.images):,} images",
         ).get_workflow_id()
-        if holder != job:
+        if first_with_key != job:
             self._store.remove_job(job)
         DBOS.wake_queue(_QUEUE)
-        return self.job(holder)
+        return self.job(first_with_key)
 
     def jobs(self) -> list[Job]:
         return [_job(row) for row in self._rows(sort_desc=True)]
 
     def job(self, job: str) -> Job:
-        for row in self._rows(workflow_ids=[job]):
-            return _job(row)
+        if rows := self._rows(workflow_ids=[job]):
+            return _job(rows[0])
         raise NotFoundError(f"There is no job {job!r}. `howdeep jobs` lists them.")
 
     def cancel(self, job: str) -> Job:
@@ -177,15 +176,15 @@ class JobQueue:
 
     def _keep_watch(self) -> None:
         """DBOS resumes a job only when its own worker returns, and a replaced one never does."""
-        silence: Counter[tuple[str | None, int | None]] = Counter()
+        silent_rounds: Counter[tuple[str | None, int | None]] = Counter()
         while True:
             try:
                 running = DBOS.list_workflows(status="PENDING", load_input=False)
                 self._last_round = time.monotonic()
                 # Rounds are counted, not seconds, so that no two clocks need to agree.
-                signs = [(row.executor_id, row.updated_at) for row in running]
-                silence = Counter({sign: silence[sign] + 1 for sign in signs})
-                for (worker, _), rounds in silence.items():
+                last_signs = [(row.executor_id, row.updated_at) for row in running]
+                silent_rounds = Counter({sign: silent_rounds[sign] + 1 for sign in last_signs})
+                for (worker, _), rounds in silent_rounds.items():
                     if worker and rounds > SILENT_ROUNDS:
                         log.warning("The worker %s is silent; its job is queued again.", worker)
                         DBOS.recover_workflows([worker])
@@ -204,6 +203,7 @@ class JobQueue:
 
 def _job(row: WorkflowStatus) -> Job:
     assert row.input and row.created_at
+    _, _, title = row.input["args"]
     outcome, state = row.output or {}, _STATES.get(row.status, "failed")
     failure = JobFailure(**outcome["failure"]) if "failure" in outcome else None
     if state == "failed":
@@ -212,7 +212,7 @@ def _job(row: WorkflowStatus) -> Job:
         id=row.workflow_id,
         state="failed" if failure else state,
         submitted=datetime.fromtimestamp(row.created_at / 1000, UTC),
-        title=row.input["args"][2],
+        title=title,
         progress=outcome.get("progress")
         or JobProgress.model_validate_json((row.attributes or {}).get("progress", "{}")),
         failure=failure,

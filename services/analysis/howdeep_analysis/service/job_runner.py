@@ -1,11 +1,14 @@
 """Runs one stored job, and says when two submissions are the same work."""
 
 import hashlib
+import math
 import time
 from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from zipfile import ZIP_DEFLATED, ZipFile
+
+import tenacity
 
 import howdeep_analysis
 import howdeep_proto
@@ -21,6 +24,7 @@ from howdeep_proto.progress import Notify, Progress
 from howdeep_proto.settings import Settings
 
 EXTRACTOR_PATIENCE_S = 15 * 60
+_PAUSE_S = 1
 _LIBRARIES = ("numpy", "scipy", "pandas", "pillow", "matplotlib", "torch")
 
 
@@ -42,7 +46,7 @@ class JobRunner:
     def key(self, submission: Submission) -> str:
         """A hash of all that decides the result. Raises for an unknown model or layer."""
         networks = [
-            (self._source.provenance(it.spec.model, it.spec.layers).model_dump(), repr(it.input))
+            (self._source.provenance(it.spec.model, it.spec.layers).numerics, repr(it.input))
             for it in plan_networks(self._source, submission.options)
         ]
         return key_of(self._software, networks, submission.model_dump())
@@ -51,66 +55,55 @@ class JobRunner:
         """Writes the job's archive, and returns the key that it has now."""
         submission = self._store.submission(job)
         self._verify(submission, progress)
-        give_up_at = None
-        while True:
-            started = time.monotonic()
-            try:
-                self._analyze(submission, progress, notify, self._store.archive(job))
-                return self.key(submission)
-            except UnavailableError as error:
-                # After a long stretch of work this is another outage, not the same one.
-                if give_up_at is None or time.monotonic() - started > EXTRACTOR_PATIENCE_S:
-                    give_up_at = time.monotonic() + EXTRACTOR_PATIENCE_S
-                if time.monotonic() >= give_up_at:
-                    raise HowdeepError(f"Gave up waiting for the extractor. {error}") from error
-                notify(f"Waiting for the extractor. {error}")
-                time.sleep(1)
-                progress(*_checked(submission))  # The chance to cancel.
+        last_failure = -math.inf
+
+        def check_patience(state: tenacity.RetryCallState) -> None:
+            nonlocal last_failure
+            error, now = state.outcome and state.outcome.exception(), time.monotonic()
+            if now - last_failure > _PAUSE_S + EXTRACTOR_PATIENCE_S:
+                state.start_time = now  # The first outage, or another after a long stretch of work.
+            last_failure = now
+            if now - state.start_time >= EXTRACTOR_PATIENCE_S:
+                raise HowdeepError(f"Gave up waiting for the extractor. {error}")
+            notify(f"Waiting for the extractor. {error}")
+
+        while_gone = tenacity.Retrying(
+            retry=tenacity.retry_if_exception_type(UnavailableError),
+            wait=tenacity.wait_fixed(_PAUSE_S),
+            after=check_patience,
+        )
+        while_gone(self._analyze, job, submission, progress, notify)
+        return while_gone(self.key, submission)
 
     def _verify(self, submission: Submission, progress: Progress) -> None:
         """A table cut short by a power failure would still give numbers."""
-        stage, _, total = _checked(submission)
-        damaged = 0
-        for done, digest in enumerate(submission.digests(), 1):
+        digests, damaged = submission.digests(), 0
+        for done, digest in enumerate(digests, 1):
             path = self._store.upload(digest)
             if not path.exists() or hashlib.sha256(path.read_bytes()).hexdigest() != digest:
                 path.unlink(missing_ok=True)
                 damaged += 1
-            progress(stage, done, total)
+            progress("Checking the uploads", done, len(digests))
         if damaged:
             raise ConflictError(
                 f"{damaged:,} of its files were lost or damaged on the server. Submit it again."
             )
 
-    def _analyze(
-        self, submission: Submission, progress: Progress, notify: Notify, archive: Path
-    ) -> None:
+    def _analyze(self, job: str, asked: Submission, progress: Progress, notify: Notify) -> None:
         def paths(folder: dict[str, str]) -> dict[str, Path]:
             return {name: self._store.upload(folder[name]) for name in sorted(folder)}
 
         def images(folder: dict[str, str]) -> list[ImageFile]:
-            return [ImageFile(name, path) for name, path in paths(folder).items()]
+            return [ImageFile(name, path, folder[name]) for name, path in paths(folder).items()]
 
+        stimuli, training = images(asked.images), images(asked.train) if asked.train else None
+        trials = TrialFiles(paths(asked.trials), list(asked.passed_over))
+        work = stimuli, training, trials, asked.options
+        archive = self._store.archive(job)
         with TemporaryDirectory(dir=archive.parent) as scratch:
             out, draft = Path(scratch, "analysis"), Path(scratch, archive.name)
-            run_analysis(
-                images(submission.images),
-                images(submission.train) if submission.train else None,
-                TrialFiles(paths(submission.trials), list(submission.passed_over)),
-                submission.options,
-                self._source,
-                self._settings,
-                progress,
-                notify,
-                out,
-                submission.draw,
-            )
+            run_analysis(*work, self._source, self._settings, progress, notify, out, asked.draw)
             with ZipFile(draft, "w", ZIP_DEFLATED, compresslevel=1) as bundle:
                 for path in sorted(out.rglob("*")):
                     bundle.write(path, path.relative_to(out))
             draft.replace(archive)
-
-
-def _checked(submission: Submission) -> tuple[str, int, int]:
-    total = len(submission.digests())
-    return "Checking the uploads", total, total

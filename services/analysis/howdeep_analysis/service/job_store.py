@@ -106,6 +106,7 @@ def _digests_in(record: Path) -> set[str]:
 
 
 def _remove_if_untouched(path: Path, since: float) -> None:
+    remove = shutil.rmtree if path.is_dir() else Path.unlink
     with suppress(FileNotFoundError):  # Another worker was quicker.
         if path.stat().st_mtime < since:
-            shutil.rmtree(path) if path.is_dir() else path.unlink()
+            remove(path)

@@ -39,21 +39,26 @@ class JobWatch:
         self._reporter.join()
 
     def advance(self, stage: str, done: int, total: int) -> None:
-        if self._over.is_set():
-            raise Stopped
+        self._stop_if_over()
         self._stages[stage] = done, total
 
     def note(self, sentence: str) -> None:
+        self._stop_if_over()
         self._notes[sentence] = None  # Kept once, also if the analysis starts again.
 
     def progress(self) -> JobProgress:
         return JobProgress(stages=self._stages.copy(), notes=list(self._notes))
+
+    def _stop_if_over(self) -> None:
+        if self._over.is_set():
+            raise Stopped
 
     def _report(self) -> None:
         attempt, sent, quiet_beats = None, "", 0
         while not self._over.wait(_BEAT_S):
             with suppress(*DATABASE_ERRORS):  # The work goes on without a database.
                 row = DBOS.get_workflow_status(self._job)
+                # The count rises when another worker takes the job over.
                 attempt = attempt or (row and row.recovery_attempts)
                 if not row or row.status != "PENDING" or row.recovery_attempts != attempt:
                     return self._over.set()

@@ -1,13 +1,13 @@
 """The web app that participants reach. It has no route that reads another person's data."""
 
 import logging
-from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Annotated
 
 from fastapi import FastAPI, Header, Request, Response
 from fastapi.staticfiles import StaticFiles
 from filelock import FileLock, Timeout
+from starlette.middleware.base import RequestResponseEndpoint
 
 from howdeep_experiment.session.exchange import Joining, Result, Standing, Welcome
 from howdeep_experiment.session.study import Study
@@ -17,7 +17,7 @@ from howdeep_proto.errors import ConflictError, InputError, NotFoundError, Unava
 from howdeep_proto.limits import MEGABYTE
 from howdeep_proto.options.experiment import PageOptions, TaskOptions
 from howdeep_proto.server.gate import is_loopback
-from howdeep_proto.server.serving import reply_to_errors, require_free_port, run
+from howdeep_proto.server.serving import bare_app, require_free_port, run
 
 log = logging.getLogger("howdeep")
 
@@ -42,17 +42,10 @@ Token = Annotated[str, Header(alias="Howdeep-Token", pattern=r"^[0-9a-f]{64}$")]
 
 
 def experiment_app(study: Study) -> FastAPI:
-    app = FastAPI(
-        openapi_url=None,
-        max_body_size=MAX_BODY_BYTES,
-        telemetry={"auto_configure": False, "tracing": False, "metrics": False, "logs": False},
-    )
-    reply_to_errors(app)
+    app = bare_app(openapi_url=None, max_body_size=MAX_BODY_BYTES)
 
     @app.middleware("http")
-    async def add_headers(
-        request: Request, call_next: Callable[[Request], Awaitable[Response]]
-    ) -> Response:
+    async def add_headers(request: Request, call_next: RequestResponseEndpoint) -> Response:
         response = await call_next(request)
         response.headers.update(_HEADERS)
         if response.status_code == UnavailableError.status:
@@ -99,7 +92,7 @@ def serve_experiment(
     texts = _read_words(consent), _read_words(instructions) if instructions else INSTRUCTIONS
     data = (data or stimuli / DATABASE).resolve()
     try:
-        # A second server must not rewrite the design under the first.
+        # A second server must not rewrite the settings under the first.
         lock = FileLock(data.with_name(f".{data.name}.lock"), timeout=0)
         held = lock.acquire()
     except Timeout as error:

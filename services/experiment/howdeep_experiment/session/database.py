@@ -1,4 +1,4 @@
-"""The SQLite file that holds a study: its design, its participants and their trials."""
+"""The SQLite file that holds a study: its settings, its participants and their trials."""
 
 import sqlite3
 from collections.abc import Iterator

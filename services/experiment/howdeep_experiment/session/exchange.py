@@ -38,7 +38,7 @@ class Result(Message):
     @model_validator(mode="after")
     def _check_fields(self) -> Self:
         answered, timed = self.outcome == "answered", self.outcome != "interrupted"
-        if {self.key is not None, self.rt_ms is not None} != {answered}:
+        if (self.key is not None) != answered or (self.rt_ms is not None) != answered:
             raise ValueError("an answered trial, and no other, has a key and an rt_ms")
         if timed and None in (self.exposure_ms, self.frame_ms):
             raise ValueError("a trial that ran to its end needs exposure_ms and frame_ms")

@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from howdeep_experiment.session.database import transaction
-from howdeep_experiment.session.design import rebuilt_folder, stored_task
+from howdeep_experiment.session.fixed_settings import rebuilt_folder, stored_task
 from howdeep_experiment.stimuli.stimulus_folder import PRACTICE
 from howdeep_proto.options.experiment import ExportOptions
 

@@ -9,8 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from random import SystemRandom
 
-from howdeep_experiment.session.database import transaction
-from howdeep_experiment.session.design import settle_design
+from howdeep_experiment.session.database import find_database, transaction
 from howdeep_experiment.session.exchange import (
     BlockScore,
     Completion,
@@ -19,6 +18,7 @@ from howdeep_experiment.session.exchange import (
     Trial,
     Welcome,
 )
+from howdeep_experiment.session.fixed_settings import fix_settings
 from howdeep_experiment.session.schedule import assign_keys, plan_trials
 from howdeep_experiment.stimuli.stimulus_folder import PRACTICE, read_images, read_index
 from howdeep_proto.errors import ConflictError, InputError, NotFoundError, UnauthorizedError
@@ -50,7 +50,7 @@ class Study:
         self._sets = sorted({stimulus.set_number for stimulus in stimuli} - {PRACTICE})
         self._one_at_a_time = threading.Lock()
         with transaction(path, create=True) as db:
-            study_id = settle_design(db, folder, stimuli, task)
+            study_id = fix_settings(db, folder, stimuli, task)
             texts = (consent, instructions)
             db.execute("INSERT OR IGNORE INTO texts VALUES (NULL, ?, ?)", texts)
             query = "SELECT id FROM texts WHERE consent = ? AND instructions = ?"
@@ -143,7 +143,8 @@ class Study:
             FROM participants GROUP BY set_number""",
             (f"-{IDLE_MINUTES} minutes",),
         )
-        load = {number: (holding, joined) for number, joined, holding in counts}
+        # The set with the fewest people who are finished or active; then, with the fewest at all.
+        load = {number: (counting, joined) for number, joined, counting in counts}
         if sum(joined for _, joined in load.values()) >= MAX_PARTICIPANTS:
             raise ConflictError(f"This study is full: it has {MAX_PARTICIPANTS:,} participants.")
         set_number = min(self._sets, key=lambda number: load.get(number, (0, 0)))
@@ -196,7 +197,7 @@ class Study:
 
 def release_participant(path: Path, participant: str) -> None:
     """Lets the next browser that comes with this id go on where the last one stopped."""
-    with transaction(path) as db:
+    with transaction(find_database(path)) as db:
         query = "UPDATE participants SET token_sha256 = NULL WHERE id = ?"
         if not db.execute(query, (participant,)).rowcount:
             raise NotFoundError(f"The study has no participant {participant!r}. Check the id.")

@@ -2,13 +2,10 @@
 
 import hashlib
 import logging
-import os
 import shutil
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TypeVar
 
 import pandas as pd
 
@@ -16,18 +13,17 @@ from howdeep_experiment.stimuli.contact_sheets import TILES, draw_sheet
 from howdeep_experiment.stimuli.draw import draw_sets, rank
 from howdeep_experiment.stimuli.exclusions import read_exclusions
 from howdeep_experiment.stimuli.screening import LISTED, Photograph, drop_copies, treat
-from howdeep_experiment.stimuli.stimulus_folder import INDEX, Stimulus, StimulusIndex, folder_of
+from howdeep_experiment.stimuli.stimulus_folder import INDEX, Stimulus, StimulusIndex
 from howdeep_proto.errors import ConflictError, InputError, listing
 from howdeep_proto.files.outputs import new_folder
 from howdeep_proto.files.tables import write_csv
 from howdeep_proto.images.folders import ImageFile, scan_folder
 from howdeep_proto.options.experiment import StimulusOptions
+from howdeep_proto.parallel import map_in_threads
 from howdeep_proto.progress import Progress, silent
 from howdeep_proto.task import Task
 
 log = logging.getLogger("howdeep")
-
-Item = TypeVar("Item")
 
 
 def build_stimuli(
@@ -60,7 +56,7 @@ def build_stimuli(
         for photo in photos:
             if photo.source.name in listed:
                 photo.drop(LISTED)
-        _in_parallel(lambda photo: treat(photo, options), photos, "photographs", progress)
+        map_in_threads(lambda photo: treat(photo, options), photos, progress, "photographs")
         drop_copies(photos)
         _place(photos, folder, options)
         _draw_sheets(photos, folder / "sheets", options.seed, progress)
@@ -84,13 +80,14 @@ def _check_destination(photographs: Path, out: Path) -> None:
 def _output_names(sources: Sequence[ImageFile]) -> dict[str, str]:
     """`a.jpg` becomes `a.png`, unless `a.tif` or `A.jpg` wants that name too."""
     stems = {source.name: source.name.rpartition(".")[0] for source in sources}
-    taken, seen, names = {stem.casefold() for stem in stems.values()}, set(), {}
+    # Letter case is ignored, as some file systems ignore it.
+    reserved, given, names = {stem.casefold() for stem in stems.values()}, set(), {}
     for name, stem in stems.items():
-        if stem.casefold() in seen:
-            while stem.casefold() in taken:
+        if stem.casefold() in given:
+            while stem.casefold() in reserved:
                 stem += "_"
-            taken.add(stem.casefold())
-        seen.add(stem.casefold())
+            reserved.add(stem.casefold())
+        given.add(stem.casefold())
         names[name] = f"{stem}.png"
     return names
 
@@ -107,42 +104,31 @@ def _place(photos: Sequence[Photograph], folder: Path, options: StimulusOptions)
         sets = draw_sets([photo.source.name for photo in kept], options.target, options)
     except InputError as error:
         raise InputError(f"{error} Dropped: {why}.") from error
-    if emptied := {_folder(photo) for photo in photos} - {_folder(photo) for photo in kept} - {""}:
+    if emptied := {photo.folder for photo in photos} - {photo.folder for photo in kept} - {""}:
         log.warning("The sets have nothing from %s: all were dropped.", listing(sorted(emptied)))
     for photo in kept:
         photo.set_number = sets.get(photo.source.name)
-        path = folder / _use(photo) / photo.output_name
+        path = folder / photo.use / photo.output_name
         path.parent.mkdir(parents=True, exist_ok=True)
         photo.path = photo.path.rename(path)
-
-
-def _folder(photo: Photograph) -> str:
-    return photo.source.name.rpartition("/")[0]
-
-
-def _use(photo: Photograph) -> str:
-    return "excluded" if photo.reason else folder_of(photo.set_number)
 
 
 def _draw_sheets(photos: Sequence[Photograph], folder: Path, seed: int, progress: Progress) -> None:
     """In the order of the draw, so that a replacement is the last of its sub-category."""
 
     def order(photo: Photograph) -> tuple[str, bytes]:
-        return _folder(photo), rank(photo.source.name, seed)
+        return photo.folder, rank(photo.source.name, seed)
 
     groups, sheets = defaultdict(list), defaultdict(list)
     for photo in sorted((photo for photo in photos if photo.fingerprint), key=order):
-        groups[f"{_use(photo)}-{photo.reason.replace(' ', '-') or photo.source.label}"].append(
-            photo
-        )
+        kind = photo.reason.replace(" ", "-") or photo.source.label
+        groups[f"{photo.use}-{kind}"].append(photo)
     for group, members in groups.items():
         for position, photo in enumerate(members):
             page, tile = divmod(position, TILES)
             photo.sheet, photo.tile = f"{group}-{page + 1:03}.jpg", tile + 1
             sheets[photo.sheet].append((photo.path, photo.source.name))
-    _in_parallel(
-        lambda name: draw_sheet(name, sheets[name], folder / name), list(sheets), "sheets", progress
-    )
+    map_in_threads(lambda it: draw_sheet(sheets[it], folder / it), list(sheets), progress, "sheets")
 
 
 def _manifest_row(photo: Photograph) -> dict[str, object]:
@@ -150,7 +136,7 @@ def _manifest_row(photo: Photograph) -> dict[str, object]:
         "source": photo.source.name,
         "label": photo.source.label,
         "category": "/".join(photo.source.name.split("/")[1:-1]),
-        "use": _use(photo),
+        "use": photo.use,
         "set": photo.set_number or None,
         "image": "" if photo.reason else photo.output_name,
         "reason": photo.reason,
@@ -173,14 +159,3 @@ def _index(photos: Sequence[Photograph], options: StimulusOptions) -> StimulusIn
         if photo.set_number is not None
     )
     return StimulusIndex(options=options, stimuli=tuple(stimuli))
-
-
-def _in_parallel(
-    work: Callable[[Item], None], items: Sequence[Item], stage: str, progress: Progress
-) -> None:
-    pool = ThreadPoolExecutor(os.cpu_count())
-    try:
-        for done, _ in enumerate(pool.map(work, items), 1):
-            progress(stage, done, len(items))
-    finally:
-        pool.shutdown(cancel_futures=True)

@@ -11,13 +11,13 @@ COLUMNS, TILES = 10, 60
 _THUMBNAIL, _GAP, _CAPTION, _TITLE = 160, 10, 44, 40
 
 
-def draw_sheet(title: str, tiles: Sequence[tuple[Path, str]], path: Path) -> None:
+def draw_sheet(tiles: Sequence[tuple[Path, str]], path: Path) -> None:
     """`tiles` holds each image's file and its name."""
     width, height = _THUMBNAIL + _GAP, _THUMBNAIL + _CAPTION + _GAP
     size = (COLUMNS * width + _GAP, ceil(len(tiles) / COLUMNS) * height + _TITLE)
     sheet = Image.new("RGB", size, "#dddddd")  # On white, a white background would not show.
     pen, font = ImageDraw.Draw(sheet), ImageFont.load_default(11)
-    pen.text((_GAP, _GAP), title, "black", ImageFont.load_default(18))
+    pen.text((_GAP, _GAP), path.name, "black", ImageFont.load_default(18))
     for position, (file, name) in enumerate(tiles):
         row, column = divmod(position, COLUMNS)
         left, top = _GAP + column * width, _TITLE + row * height

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from howdeep_experiment.stimuli.stimulus_folder import folder_of
 from howdeep_proto.errors import InputError, TooLargeError
 from howdeep_proto.images.fingerprints import copy_groups, fingerprint
 from howdeep_proto.images.folders import ImageFile
@@ -34,6 +35,14 @@ class Photograph:
     set_number: int | None = None
     sheet: str = ""
     tile: int | None = None
+
+    @property
+    def folder(self) -> str:
+        return self.source.name.rpartition("/")[0]
+
+    @property
+    def use(self) -> str:
+        return "excluded" if self.reason else folder_of(self.set_number)
 
     def drop(self, reason: str, detail: str = "") -> None:
         """The first reason stands."""
@@ -79,9 +88,9 @@ def drop_copies(photos: Sequence[Photograph]) -> None:
     """Keeps the largest of each group of near copies, or none if one is listed or mislabelled."""
     readable = [photo for photo in photos if photo.fingerprint]
     groups = defaultdict(list)
-    firsts = copy_groups([photo.fingerprint or "" for photo in readable])
-    for photo, first in zip(readable, firsts, strict=True):
-        groups[first].append(photo)
+    group_ids = copy_groups([photo.fingerprint or "" for photo in readable])
+    for photo, group_id in zip(readable, group_ids, strict=True):
+        groups[group_id].append(photo)
     for group in groups.values():
         listed = next((photo for photo in group if photo.reason == LISTED), None)
         kept = sorted((p for p in group if not p.reason), key=lambda photo: -photo.shorter_side)

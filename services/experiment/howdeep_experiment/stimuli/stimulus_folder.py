@@ -1,6 +1,5 @@
 """The folder that `howdeep stimuli` writes and `howdeep experiment` reads."""
 
-import hashlib
 import json
 from pathlib import Path
 
@@ -61,8 +60,9 @@ def read_images(folder: Path, index: StimulusIndex) -> dict[str, bytes]:
     files = {}
     for stimulus in index.stimuli:
         name = f"{folder_of(stimulus.set_number)}/{stimulus.name}"
-        files[stimulus.sha256] = data = ImageFile(name, folder / name).read()
-        if hashlib.sha256(data).hexdigest() != stimulus.sha256:
+        image = ImageFile(name, folder / name)
+        files[stimulus.sha256] = image.read()
+        if image.sha256 != stimulus.sha256:
             raise InputError(
                 f"The image {name!r} has changed since `howdeep stimuli` wrote it. Restore it, or "
                 "change the photograph and make the stimuli again."

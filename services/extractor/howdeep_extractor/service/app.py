@@ -14,7 +14,7 @@ from pydantic import Field
 from howdeep_extractor.extractor import Extractor
 from howdeep_extractor.service.features_route import MULTIPART, add_features_route, read_upload
 from howdeep_proto import limits
-from howdeep_proto.contract.features import ModelInfo, ModelSummary, Provenance
+from howdeep_proto.contract.features import EXTRACTOR_SERVICE, ModelInfo, ModelSummary, Provenance
 from howdeep_proto.errors import InputError
 from howdeep_proto.images.pixels import network_input
 from howdeep_proto.message import Message, Seed
@@ -56,7 +56,7 @@ def create_app(settings: Settings) -> FastAPI:
             yield
 
     # A failing cache costs only speed, so an extractor that has started is ready.
-    app = service_app("howdeep extractor", settings, lambda: True, lifespan)
+    app = service_app(EXTRACTOR_SERVICE, settings, lambda: True, lifespan)
     add_features_route(app, extractor)
 
     @app.get("/models", summary="The catalogue")

@@ -10,10 +10,10 @@ from howdeep_proto.errors import ConflictError
 from howdeep_proto.options.experiment import TaskOptions
 
 
-def settle_design(
+def fix_settings(
     db: sqlite3.Connection, folder: Path, stimuli: Sequence[Stimulus], task: TaskOptions
 ) -> str:
-    """Stores the design or, once someone has joined, refuses another. Returns the study's id."""
+    """Stores them or, once someone has joined, refuses others. Returns the study's id."""
     if db.execute("SELECT 1 FROM participants").fetchone():
         _check(db, stimuli, task)
     else:
