@@ -13,13 +13,12 @@ import tempfile
 import torch
 
 import howdeep
-from howdeep_extractor.engines import torch_engine
-from howdeep_extractor.engines.engine import worst_error
-from howdeep_extractor.models.torch_networks import torch_module
+from howdeep_extractor.engines.probes import worst_error
+from howdeep_extractor.models import chain_modules
 
 
-def rounded_module(network) -> torch.nn.Module:
-    module = torch_module(network).half().float()
+def rounded_module(chain, network, build=chain_modules.build) -> torch.nn.Module:
+    module = build(chain, network).half().float()
     module.register_forward_pre_hook(lambda _, inputs: inputs[0].half().float())
     for layer in module.children():
         layer.register_forward_hook(lambda _, inputs, output: output.half().float())
@@ -38,7 +37,7 @@ if __name__ == "__main__":
     if torch.cuda.is_available():
         kind, (halved, rho) = "float16", measure(*sys.argv[1:], HOWDEEP_PRECISION="float16")
     else:
-        torch_engine.torch_module = rounded_module
+        chain_modules.build = rounded_module
         kind, (halved, rho) = "Simulated float16", measure(*sys.argv[1:], HOWDEEP_ENGINE="torch")
     error, shift = worst_error(halved, exact), (rho - exact_rho).abs().max()
     print(f"{kind}: the worst layer is off by {error:.1e}, and no rho moves more than {shift:.4f}")

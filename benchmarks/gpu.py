@@ -23,7 +23,7 @@ from benchmarks.harness.timing import race, report
 from benchmarks.peers.hooks import CORES, Hooks, decode
 from howdeep.sources import open_source
 from howdeep_extractor.engines.choice import find_device
-from howdeep_extractor.engines.engine import worst_error
+from howdeep_extractor.engines.probes import worst_error
 from howdeep_extractor.models.catalogue import find_network
 from howdeep_proto.contract.source import FeatureSource
 from howdeep_proto.errors import MissingDependencyError

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from howdeep_extractor.engines.engine import probe_images
+from howdeep_extractor.engines.probes import probe_images
 
 _DIFFERENT_PICTURES = 64
 

@@ -13,9 +13,9 @@ import torchvision
 from PIL import Image
 from torchvision.transforms import CenterCrop, Compose, Normalize, Resize, ToTensor
 
+from howdeep_extractor.models.architectures import ChainArchitecture
 from howdeep_extractor.models.catalogue import find_network
-from howdeep_extractor.models.chains import CHAINS, stored_keys
-from howdeep_extractor.models.networks import ChainWeights
+from howdeep_extractor.models.chains import ChainWeights, stored_keys
 from howdeep_proto.settings import Settings
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -40,13 +40,15 @@ def decode(data: bytes) -> torch.Tensor:
 def library_model(name: str) -> tuple[torch.nn.Module, list[str]]:
     """torchvision's or timm's own module with our model's weights, and the modules to read."""
     network = find_network(name, Settings().home)
-    if network.architecture not in CHAINS:
-        model = timm.create_model(network.architecture, pretrained=network.seed is None)
+    architecture = network.architecture
+    if not isinstance(architecture, ChainArchitecture):
+        model = timm.create_model(architecture.name, pretrained=network.seed is None)
         return model.eval(), [layer.name for layer in network.outline.defaults]
-    model, weights = torchvision.models.get_model(network.architecture), ChainWeights(network)
+    model = torchvision.models.get_model(architecture.name)
+    weights = ChainWeights(architecture.chain, network)
     state = model.state_dict()
     shapes = {key: tuple(tensor.shape) for key, tensor in state.items()}
-    for ours, theirs in stored_keys(CHAINS[network.architecture], shapes).items():
+    for ours, theirs in stored_keys(architecture.chain, shapes).items():
         state[theirs].copy_(torch.from_numpy(weights[ours]))
     relus = [name for name, module in model.named_modules() if isinstance(module, torch.nn.ReLU)]
     return model.eval(), relus

@@ -52,7 +52,7 @@ def test_a_trial_that_names_a_missing_image(tmp_path, trials):
 
 def test_an_undecodable_image(tmp_path, trials):
     (tmp_path / "images/car/5.png").write_bytes(b"not a picture")
-    refused(tmp_path, trials, "Can't decode the image 'car/5.png'")
+    refused(tmp_path, trials, "The image 'car/5.png' can't be decoded")
 
 
 @pytest.mark.parametrize(

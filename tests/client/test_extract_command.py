@@ -92,7 +92,7 @@ def test_a_value_that_is_not_finite_is_never_returned_or_cached(folder, monkeypa
     run = ChainEngine.run
     with monkeypatch.context() as patch:
         patch.setattr(ChainEngine, "run", lambda *given: [rows + np.inf for rows in run(*given)])
-        with pytest.raises(InputError, match="overflows on the image"):
+        with pytest.raises(InputError, match=r"The image '.+' overflows the network"):
             howdeep.extract(folder, "untrained:alexnet:7", "conv1")
     assert np.isfinite(howdeep.extract(folder, "untrained:alexnet:7", "conv1")["conv1"]).all()
 

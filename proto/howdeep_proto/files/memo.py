@@ -9,12 +9,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from howdeep_proto import __version__
 from howdeep_proto.files.outputs import new_file
 
 
 def key_of(*parts: object) -> str:
-    """`parts` are all that the result depends on, as JSON values."""
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
+    """`parts` are all that the result depends on, libraries' versions included, as JSON values.
+
+    howdeep's own version is added here, so no release reads what another has computed.
+    """
+    return hashlib.sha256(json.dumps([__version__, *parts], sort_keys=True).encode()).hexdigest()
 
 
 @dataclass(frozen=True)

@@ -2,13 +2,15 @@
 
 import io
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 import PIL
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageOps
 
-from howdeep_proto.errors import InputError, TooLargeError
+from howdeep_proto.errors import HowdeepError, InputError, TooLargeError
 from howdeep_proto.limits import MAX_IMAGE_PIXELS
 from howdeep_proto.options.features import InputFormat, Preprocessing
 
@@ -25,41 +27,64 @@ _WHITE_IS_ZERO = 0
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
+class BadImage(Exception):
+    """What is wrong with an image, where its name is not known. `reason` follows the name."""
+
+    def __init__(self, reason: str, kind: type[HowdeepError] = InputError) -> None:
+        self.reason, self.kind = reason, kind
+
+    def named(self, name: str) -> HowdeepError:
+        return self.kind(f"The image {name!r} {self.reason}")
+
+
 def network_input(data: bytes, name: str, options: Preprocessing, format: InputFormat) -> Pixels:
     """(size, size, 3): exactly what the network gets, before its normalisation."""
-    return np.asarray(prepare(decode(data, name, options.background), options, format))
+    with _naming(name):
+        return unnamed_input(data, options, format)
+
+
+def unnamed_input(data: bytes, options: Preprocessing, format: InputFormat) -> Pixels:
+    """As `network_input`, but raises `BadImage`."""
+    return np.asarray(prepare(_decode(data, options.background), options, format))
 
 
 def decode(data: bytes, name: str, background: str = "#ffffff") -> Image.Image:
     """The first frame as upright 8-bit RGB, with transparency laid on `background`."""
-    too_large = TooLargeError(
-        f"The image {name!r} has over {MAX_IMAGE_PIXELS // 10**6} megapixels. Scale it down."
-    )
+    with _naming(name):
+        return _decode(data, background)
+
+
+@contextmanager
+def _naming(name: str) -> Iterator[None]:
+    try:
+        yield
+    except BadImage as fault:
+        raise fault.named(name) from fault
+
+
+def _decode(data: bytes, background: str) -> Image.Image:
     try:
         image: Image.Image = Image.open(io.BytesIO(data), formats=_FORMATS)
         if image.width * image.height > MAX_IMAGE_PIXELS:
-            raise too_large
+            raise Image.DecompressionBombError
         _rescale_transparent_colour(image, data)
         image.load()
         ImageOps.exif_transpose(image, in_place=True)
         if image.mode == "F" or image.mode.startswith("I"):
-            image = _to_8_bits(image, name)
+            image = _to_8_bits(image)
         if image.has_transparency_data:
             canvas = Image.new("RGBA", image.size, background)
             image = Image.alpha_composite(canvas, image.convert("RGBA"))
         return image if image.mode == "RGB" else image.convert("RGB")
-    except (InputError, TooLargeError):
+    except BadImage:
         raise
-    except Image.DecompressionBombError as error:
-        raise too_large from error
+    except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
+        reason = f"has over {MAX_IMAGE_PIXELS // 10**6} megapixels. Scale it down."
+        raise BadImage(reason, TooLargeError) from error
     except Exception as error:  # Pillow's readers raise nearly any type on a damaged file.
-        unknown = isinstance(error, PIL.UnidentifiedImageError)
-        reason = (
-            "not a JPEG, PNG, TIFF, WebP, BMP, GIF or PNM that can be read" if unknown else error
-        )
-        raise InputError(
-            f"Can't decode the image {name!r} ({reason}). Save it again or remove it."
-        ) from error
+        unknown = "not a JPEG, PNG, TIFF, WebP, BMP, GIF or PNM that can be read"
+        cause = unknown if isinstance(error, PIL.UnidentifiedImageError) else error
+        raise BadImage(f"can't be decoded ({cause}). Save it again or remove it.") from error
 
 
 def prepare(image: Image.Image, options: Preprocessing, format: InputFormat) -> Image.Image:
@@ -95,7 +120,7 @@ def _rescale_transparent_colour(image: Image.Image, data: bytes) -> None:
         image.info["transparency"] = colour * 255 // (2**depth - 1)
 
 
-def _to_8_bits(image: Image.Image, name: str) -> Image.Image:
+def _to_8_bits(image: Image.Image) -> Image.Image:
     """Pillow's own conversion clips 16-bit grey to white and turns 0-to-1 floats black."""
     values = np.asarray(image)
     tags = getattr(image, "tag_v2", {})  # A TIFF's.
@@ -109,9 +134,9 @@ def _to_8_bits(image: Image.Image, name: str) -> Image.Image:
         white = 2 ** tags.get(ExifTags.Base.BitsPerSample, (16,))[0] - 1
     slack = white / 510
     if not -slack <= low <= high <= white + slack:
-        raise InputError(
-            f"The image {name!r} has values from {low:g} to {high:g}, so its black and white are "
-            "unknown. Save it with 8 or 16 bits, or as floats from 0 to 1."
+        raise BadImage(
+            f"has values from {low:g} to {high:g}, so its black and white are unknown. "
+            "Save it with 8 or 16 bits, or as floats from 0 to 1."
         )
     levels = np.rint(values.astype(np.float32) * (255 / white)).clip(0, 255)
     if tags.get(ExifTags.Base.PhotometricInterpretation) == _WHITE_IS_ZERO:

@@ -1,7 +1,6 @@
 """The extractor: a `FeatureSource` in this process, and what the HTTP app serves."""
 
 import logging
-import re
 from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import AbstractContextManager, closing, contextmanager
@@ -10,7 +9,7 @@ from howdeep_extractor.cache.feature_cache import Cache
 from howdeep_extractor.engines.choice import check_settings, find_device, open_engine
 from howdeep_extractor.models import catalogue, own_models
 from howdeep_extractor.sampling import Tap
-from howdeep_extractor.scheduling.extraction import Extraction, Plan, provenance_of
+from howdeep_extractor.scheduling.extraction import Extraction, ResolvedSpec
 from howdeep_extractor.scheduling.runner import Runner
 from howdeep_extractor.scheduling.runner_pool import RunnerPool
 from howdeep_proto.contract.features import FeatureBatch, ModelInfo, ModelSummary, Provenance
@@ -23,7 +22,6 @@ from howdeep_proto.settings import Settings
 log = logging.getLogger("howdeep")
 
 _CACHE_OVERHEAD = 1.1
-_WITH_SEED = re.compile(r"(.+)@([0-9]{1,10})")
 
 
 class Extractor:
@@ -40,39 +38,33 @@ class Extractor:
     def models(self, everything: bool = False) -> list[ModelSummary]:
         return catalogue.list_models(self._settings.home, everything)
 
-    def plan(self, spec: FeatureSpec) -> Plan:
+    def resolve(self, spec: FeatureSpec) -> ResolvedSpec:
         network = catalogue.find_network(spec.model, self._settings.home)
         taps = {}
-        for name in spec.layers or [layer.name for layer in network.outline.defaults]:
-            layer, seed = (
-                match.groups() if (match := _WITH_SEED.fullmatch(name)) else (name, spec.seed)
-            )
-            taps[name] = Tap.of(network.outline.layer(layer, spec.model), spec.units, int(seed))
-        options = spec.model_dump(include=set(Preprocessing.model_fields))
-        return Plan(network, Preprocessing(**options), taps)
+        for text in spec.layers or [layer.name for layer in network.outline.defaults]:
+            ref = spec.layer_ref(text)
+            taps[text] = Tap.of(network.outline.layer(ref.name, spec.model), ref.units, ref.seed)
+        return ResolvedSpec(network, spec.part(Preprocessing), taps)
 
     def describe(self, model: str, layers: Sequence[str] = ()) -> ModelInfo:
-        plan = self.plan(FeatureSpec.checked(model=model, layers=list(layers)))
-        outline, asked = plan.network.outline, {tap.layer for tap in plan.taps.values()}
-        return ModelInfo(
-            name=model,
-            source=plan.network.source,
-            input=outline.input,
-            layers=tuple(outline.info(layer) for layer in outline.layers if layer in asked),
-        )
+        spec = self.resolve(FeatureSpec.checked(model=model, layers=list(layers)))
+        outline, source = spec.network.outline, spec.network.source
+        asked = {tap.layer for tap in spec.taps.values()}
+        in_order = tuple(outline.info(layer) for layer in outline.layers if layer in asked)
+        return ModelInfo(name=model, source=source, input=outline.input, layers=in_order)
 
     def provenance(self, model: str, layers: Sequence[str] = ()) -> Provenance:
-        plan = self.plan(FeatureSpec.checked(model=model, layers=list(layers)))
-        with self._lease(plan) as runner:
-            return provenance_of(plan.network, runner)
+        spec = self.resolve(FeatureSpec.checked(model=model, layers=list(layers)))
+        with self._lease(spec) as runner:
+            return spec.provenance(runner.engine)
 
     def trained_on(self, model: str) -> list[str]:
         catalogue.find_network(model, self._settings.home)
         return own_models.trained_on(model, self._settings.home)
 
-    def _lease(self, plan: Plan) -> AbstractContextManager[Runner]:
-        network = plan.network
-        other_modules = not all(tap.layer.default for tap in plan.taps.values())
+    def _lease(self, spec: ResolvedSpec) -> AbstractContextManager[Runner]:
+        network = spec.network
+        other_modules = not all(tap.layer.default for tap in spec.taps.values())
 
         def load() -> Runner:
             engine = open_engine(network, self._settings, self.device, other_modules)
@@ -81,30 +73,31 @@ class Extractor:
         return self._pool.lease((network.identity, network.own_file, other_modules), load)
 
     @contextmanager
-    def start(self, uploads: Sequence[Upload], plan: Plan, skip_bad: bool) -> Iterator[Extraction]:
+    def start(
+        self, uploads: list[Upload], spec: ResolvedSpec, skip_bad: bool
+    ) -> Iterator[Extraction]:
         """Leaving the block drops whatever has not been computed yet."""
-        with (
-            self._lease(plan) as runner,
-            closing(Extraction(uploads, plan, runner, self._cache, skip_bad)) as extraction,
-        ):
-            yield extraction
+        with self._lease(spec) as runner:
+            extraction = Extraction(uploads, spec, runner, skip_bad)
+            with closing(extraction):
+                yield extraction
 
     def features(
         self, images: Sequence[ImageFile], spec: FeatureSpec, skip_bad: bool = False
     ) -> Iterator[FeatureBatch]:
-        plan = self.plan(spec)
-        size_gb = len(images) * plan.bytes_per_image / 1e9
+        resolved = self.resolve(spec)
+        size_gb = len(images) * resolved.bytes_per_image / 1e9
         if not self._settings.redis_url and 0 < self._settings.cache_gb < size_gb * _CACHE_OVERHEAD:
             log.warning(
                 "These features outgrow the cache, so a late interruption would start over. "
                 "HOWDEEP_CACHE_GB=%d would hold them.",
                 size_gb * _CACHE_OVERHEAD + 1,
             )
-        with self._lease(plan) as runner:
+        with self._lease(resolved) as runner:
             most = max(32, runner.engine.lanes * runner.engine.batch_size)
 
         def request(uploads: list[Upload]) -> FeatureBatch:
-            with self.start(uploads, plan, skip_bad) as extraction:
+            with self.start(uploads, resolved, skip_bad) as extraction:
                 wait([extraction.ready, self._closed], return_when=FIRST_COMPLETED)
                 if self._closed.done():
                     raise UnavailableError("The extractor was closed.")

@@ -1,18 +1,28 @@
-"""Which units of a layer are read. docs/models.md defines the draw for other languages."""
+"""A layer, and which of its units are read. docs/models.md defines the draw for other languages."""
 
 import hashlib
+import math
 from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
-from numpy.typing import NDArray
 
-from howdeep_extractor.models.outline import Layer
-from howdeep_proto.options.features import Units
+from howdeep_proto.arrays import Indices
+from howdeep_proto.message import Message
+from howdeep_proto.options.features import LayerRef, Units
 
 SAMPLER_VERSION = 1
 
-Indices = NDArray[np.int64]
+
+class Layer(Message):
+    name: str
+    shape: tuple[int, ...]
+    channel_axis: int = 0
+    default: bool = True
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
 
 
 @lru_cache(maxsize=256)
@@ -42,10 +52,10 @@ class Tap:
     @classmethod
     def of(cls, layer: Layer, units: Units, seed: int) -> "Tap":
         """Requests that give the same numbers give equal taps, and so share the cache."""
-        whole = len(layer.shape) == 1 if units == "mean" else units == "all" or units >= layer.size
-        if whole:
-            return cls(layer, "all", 0)
-        return cls(layer, units, 0 if units == "mean" else seed)
+        if LayerRef(layer.name, units, seed).is_sample_of(layer.shape):
+            return cls(layer, units, seed)
+        is_averaged = units == "mean" and len(layer.shape) > 1
+        return cls(layer, "mean" if is_averaged else "all", 0)
 
     @property
     def width(self) -> int:
@@ -56,9 +66,8 @@ class Tap:
     @property
     def mean_axes(self) -> list[int]:
         """The axes of a batch that `mean` averages over."""
-        return [
-            axis + 1 for axis in range(len(self.layer.shape)) if axis != self.layer.channel_axis
-        ]
+        axes = range(len(self.layer.shape))
+        return [axis + 1 for axis in axes if axis != self.layer.channel_axis]
 
     def indices(self) -> Indices:
         """Flat positions in the layer's shape of the units that it reads."""

@@ -2,6 +2,7 @@ import resource
 import signal
 import subprocess
 import time
+from contextlib import ExitStack
 
 import numpy as np
 import pytest
@@ -9,12 +10,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from redis import Redis
 
-from benchmarks.harness.processes import HOWDEEP, redis_server
+from benchmarks.harness.processes import HOWDEEP
 from howdeep_extractor.cache.disk_store import DiskStore
 from howdeep_extractor.cache.feature_cache import Cache, recipe
 from howdeep_extractor.extractor import Extractor
-from howdeep_extractor.models.outline import Layer
-from howdeep_extractor.sampling import Tap
+from howdeep_extractor.sampling import Layer, Tap
 from howdeep_proto.contract.features import Provenance
 from howdeep_proto.images.folders import scan_folder
 from howdeep_proto.options.features import FeatureSpec, Preprocessing
@@ -50,7 +50,7 @@ def key(identity, engine, device, precision, decoder, layer, units, seed, **opti
         decoder=decoder,
     )
     tap = Tap.of(Layer(name=layer, shape=(8, 4, 4)), units, seed)
-    return recipe(provenance, Preprocessing(**options), tap)
+    return recipe(provenance.numerics, Preprocessing(**options), tap)
 
 
 @given(ingredients, ingredients)
@@ -82,9 +82,27 @@ class Lab:
         return any(time.sleep(0.1) or self.same_as(batch) for _ in range(200))
 
 
+@pytest.fixture
+def open_lab(tmp_path):
+    with ExitStack() as stack:
+
+        def open_lab(**settings):
+            lab = Lab(tmp_path, **settings)
+            stack.callback(lab.extractor.close)
+            return lab
+
+        yield open_lab
+
+
+@pytest.fixture
+def client(redis):
+    with Redis.from_url(redis.url) as client:
+        yield client
+
+
 @pytest.mark.parametrize("kind", ["redis", "embedded"])
-def test_hits_and_misses(kind, tmp_path, request):
-    lab = Lab(tmp_path, redis_url=request.getfixturevalue("redis").url if kind == "redis" else None)
+def test_hits_and_misses(kind, open_lab, request):
+    lab = open_lab(redis_url=request.getfixturevalue("redis").url if kind == "redis" else None)
     cold = lab.run()
     assert cold.cached == [False] * 3 and lab.same_as(cold)
     for change in ({"seed": 1}, {"units": 7}, {"grey": True}, {"layers": "conv1,conv2"}):
@@ -97,16 +115,16 @@ def test_hits_and_misses(kind, tmp_path, request):
     assert (mixed.features["conv1"] == cold.features["conv1"]).all(1).tolist() == mixed.cached
 
 
-def test_one_more_layer_stores_only_that_layer(tmp_path, redis):
-    lab, client = Lab(tmp_path, redis_url=redis.url), Redis.from_url(redis.url)
+def test_one_more_layer_stores_only_that_layer(open_lab, redis, client):
+    lab = open_lab(redis_url=redis.url)
     lab.run("conv1,conv3")
     changes = client.info()["rdb_changes_since_last_save"]
     lab.run("conv1,conv2,conv3")
     assert (changes, client.info()["rdb_changes_since_last_save"], client.dbsize()) == (6, 9, 9)
 
 
-def test_a_damaged_or_misplaced_entry_is_a_miss(tmp_path, redis):
-    lab, client = Lab(tmp_path, redis_url=redis.url), Redis.from_url(redis.url)
+def test_a_damaged_or_misplaced_entry_is_a_miss(open_lab, redis, client):
+    lab = open_lab(redis_url=redis.url)
     cold, keys = lab.run(), client.keys()
     client.set(keys[0], client.get(keys[1]))
     client.setrange(keys[1], 100, b"junk")
@@ -116,8 +134,8 @@ def test_a_damaged_or_misplaced_entry_is_a_miss(tmp_path, redis):
     assert lab.same_as(cold)
 
 
-def test_redis_frozen_then_killed(tmp_path, redis, monkeypatch):
-    lab = Lab(tmp_path, redis_url=redis.url)
+def test_redis_frozen_then_killed(open_lab, redis, monkeypatch):
+    lab = open_lab(redis_url=redis.url)
     cold = lab.run()
     redis.process.send_signal(signal.SIGSTOP)
     calls, execute = [], Redis.execute_command
@@ -136,32 +154,31 @@ def test_redis_frozen_then_killed(tmp_path, redis, monkeypatch):
     assert lab.resumes(cold)
 
 
-def test_a_full_redis_is_still_read(tmp_path):
-    with redis_server() as redis:
-        lab, client = Lab(tmp_path, redis_url=redis.url), Redis.from_url(redis.url)
-        cold = lab.run()
-        client.config_set("maxmemory", 1)
-        assert not any(lab.run(seed=1).cached + lab.run(seed=1).cached)
-        assert lab.same_as(cold)
+def test_a_full_redis_is_still_read(open_lab, redis, client):
+    lab = open_lab(redis_url=redis.url)
+    cold = lab.run()
+    client.config_set("maxmemory", 1)
+    assert not any(lab.run(seed=1).cached + lab.run(seed=1).cached)
+    assert lab.same_as(cold)
 
 
 @pytest.mark.parametrize("damage", ["header", "middle", "cut short"])
-def test_a_damaged_file_is_replaced(damage, tmp_path):
-    lab = Lab(tmp_path)
+def test_a_damaged_file_is_replaced(damage, open_lab, tmp_path):
+    lab = open_lab()
     cold = lab.run()
     lab.extractor.close()
     path = tmp_path / "home" / "cache" / "features.sqlite"
     data = path.read_bytes()
     kept = {"header": 0, "middle": 9000, "cut short": 20000}[damage]
     path.write_bytes(data[:kept] + b"\xa5" * (damage != "cut short") * (len(data) - kept))
-    lab = Lab(tmp_path)
+    lab = open_lab()
     assert not lab.same_as(cold)
     assert lab.resumes(cold)
 
 
-def test_a_disk_that_takes_no_more_costs_only_the_caching(tmp_path):
-    lab = Lab(tmp_path)
-    cold = Lab(tmp_path, cache_gb=0).run()
+def test_a_disk_that_takes_no_more_costs_only_the_caching(open_lab):
+    lab = open_lab()
+    cold = open_lab(cache_gb=0).run()
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, limits[1]))
     try:

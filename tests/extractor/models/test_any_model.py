@@ -13,7 +13,7 @@ import howdeep
 from howdeep.sources import open_source
 from howdeep_extractor.engines import exporting
 from howdeep_extractor.models import networks, zoo
-from howdeep_extractor.models.catalogue import find_outline
+from howdeep_extractor.models.catalogue import find_network
 from howdeep_extractor.models.tracing import trace_layers
 from howdeep_extractor.sampling import sample_units
 from howdeep_proto.errors import InputError, MissingDependencyError, NotFoundError, TooLargeError
@@ -101,7 +101,7 @@ def test_each_untrained_block_is_a_layer_that_does_something(model, folder, monk
 
 
 def test_channels_last_maps_are_recognised(home):
-    first = find_outline("torchvision:swin_t", home).defaults[0]
+    first = find_network("torchvision:swin_t", home).outline.defaults[0]
     assert (first.shape, first.channel_axis) == ((56, 56, 96), 2)
 
 
@@ -151,7 +151,7 @@ def test_a_model_is_only_ever_a_known_name(name, folder):
 def test_a_giant_is_refused(home, monkeypatch):
     monkeypatch.setattr(zoo, "MAX_MODEL_PARAMETERS", 10**6)
     with pytest.raises(TooLargeError, match="parameters"):
-        find_outline("resnet34", home)
+        find_network("resnet34", home)
 
 
 def test_a_damaged_graph_is_exported_again(folder, tmp_path, monkeypatch):

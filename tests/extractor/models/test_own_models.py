@@ -21,6 +21,7 @@ from howdeep_proto.options.features import FeatureSpec
 from howdeep_proto.options.finetune import FinetuneOptions
 from howdeep_proto.progress import silent
 from howdeep_proto.settings import Settings
+from howdeep_proto.task import DISTRACTOR, TARGET
 from tests.extractor.pictures import picture, relative_error, write_pictures
 
 TINY = "test_resnet"
@@ -103,6 +104,7 @@ def test_bad_weights_and_names_are_refused(home, tmp_path):
         ("mine", "nan.safetensors", TINY, "not finite"),
         ("mine", "good.safetensors", "resnet18", "do not fit"),
         ("mine", "good.safetensors", "vgg16", "lack 'features.0.weight'"),
+        ("mine", "good.safetensors", "pixels", "has no weights"),
         ("../mine", "good.safetensors", TINY, "can't name a model"),
         ("vgg16", "good.safetensors", TINY, "published model"),
     ]:
@@ -208,9 +210,9 @@ def test_a_finetuned_paper_network_is_served_and_refused_on_its_images(two_class
 
 
 def test_copies_stay_on_one_side_of_the_validation_split():
-    is_target, groups = np.arange(40) < 10, np.arange(40) // 2 * 2
-    held_out = validation_split(is_target, groups, 0.2, seed=0)
+    answers, groups = np.repeat([TARGET, DISTRACTOR], [10, 30]), np.arange(40) // 2 * 2
+    held_out = validation_split(answers, groups, 0.2, seed=0)
     assert np.array_equal(held_out[::2], held_out[1::2])
     assert (held_out[:10].sum(), held_out[10:].sum()) == (2, 6)
     with pytest.raises(InputError, match="two different images"):
-        validation_split(is_target, np.where(is_target, 0, groups), 0.2, seed=0)
+        validation_split(answers, np.where(answers == TARGET, 0, groups), 0.2, seed=0)

@@ -29,17 +29,17 @@ class Lane:
         self.batches.append([work.key for work in batch])
         return [ValueError() if work.key == "bad" else f"row {work.key}" for work in batch]
 
-    def submit(self, owner, keys, plan="plan"):
-        return self.batcher.submit(owner, [Work(key, plan, None) for key in keys])
+    def submit(self, owner, keys, group="group"):
+        return self.batcher.submit(owner, [Work(key, group, None) for key in keys])
 
     def finish(self, work):
         self.go.set()
         return [piece.result.exception(30) or piece.result.result() for piece in work]
 
 
-def test_requests_of_one_plan_share_a_batch_and_a_failure_stays_alone():
+def test_requests_of_one_group_share_a_batch_and_a_failure_stays_alone():
     lane = Lane()
-    work = lane.submit("a", [1]) + lane.submit("b", ["bad"]) + lane.submit("c", [2], "other plan")
+    work = lane.submit("a", [1]) + lane.submit("b", ["bad"]) + lane.submit("c", [2], "other group")
     one, bad, two, three = lane.finish(work + lane.submit("d", [3]))
     assert (one, two, three) == ("row 1", "row 2", "row 3") and isinstance(bad, ValueError)
     assert lane.batches[1:] == [[1, "bad", 3], [2]]
@@ -84,7 +84,7 @@ def test_running_out_of_memory_shrinks_the_batch_for_a_while(monkeypatch):
 
 def test_a_lane_keeps_its_thread_between_requests():
     lane = Batcher(lambda batch: [threading.current_thread()], lanes=1, size=8)
-    threads = {lane.submit(i, [Work(i, "plan", None)])[0].result.result(30) for i in range(50)}
+    threads = {lane.submit(i, [Work(i, "group", None)])[0].result.result(30) for i in range(50)}
     assert len(threads) == 1
 
 

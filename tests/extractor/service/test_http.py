@@ -6,7 +6,7 @@ import signal
 import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 import httpx
 import numpy as np
@@ -95,6 +95,7 @@ def test_the_three_formats_hold_the_local_numbers_in_request_order(server, tmp_p
         ("application/json;q=0.25, application/x-npz; q=0.5", wire.NPZ),
         ("application/x-npz;q=0.9, application/x-protobuf;q=1.0", wire.PROTOBUF),
         ("application/x-npz;q=0.0", wire.JSON),
+        ("application/json;q=0.5, application/x-npz;v=1", wire.NPZ),
     ],
 )
 def test_accept(accept, expected):
@@ -237,8 +238,11 @@ def test_work_whose_client_has_gone_is_dropped(server):
 
 
 def test_sigterm_drains_and_the_client_rides_out_a_restart(tmp_path):
-    with service("extractor", HOWDEEP_HOME=tmp_path) as server, ThreadPoolExecutor() as pool:
-        connection = Connection(server.url, EXTRACTOR_SERVICE)
+    with (
+        service("extractor", HOWDEEP_HOME=tmp_path) as server,
+        closing(Connection(server.url, EXTRACTOR_SERVICE)) as connection,
+        ThreadPoolExecutor() as pool,
+    ):
         connection.request("GET", "/ready")
         reply = pool.submit(post, server, files(*range(100)), layers="fc7")
         assert eventually(lambda: metric(server, "howdeep_queued_images") > 0)
@@ -247,8 +251,9 @@ def test_sigterm_drains_and_the_client_rides_out_a_restart(tmp_path):
         retried = pool.submit(connection.request, "GET", "/health")
         server.start()
         assert retried.result().status_code == 200
-    with pytest.raises(UnavailableError, match="Check the address"):
-        Connection(server.url, EXTRACTOR_SERVICE, patience_s=0).request("GET", "/health")
+    impatient = Connection(server.url, EXTRACTOR_SERVICE, patience_s=0)
+    with closing(impatient), pytest.raises(UnavailableError, match="Check the address"):
+        impatient.request("GET", "/health")
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from howdeep_extractor.cache.feature_cache import StoreError
+from howdeep_extractor.cache.store import StoreError
 
 _SCHEMA = """
     PRAGMA page_size = 8192;  -- Wastes the least on entries of 4,096 floats.
@@ -39,7 +39,8 @@ class DiskStore:
                 yield self._connection
             except (sqlite3.Error, OSError, MemoryError) as error:
                 self._disconnect()
-                if (getattr(error, "sqlite_errorcode", None) or 0) & 0xFF in _DAMAGE:
+                primary_code = (getattr(error, "sqlite_errorcode", None) or 0) & 0xFF
+                if primary_code in _DAMAGE:
                     for part in self._path.parent.glob(f"{self._path.name}*"):
                         with suppress(OSError):
                             part.unlink()
@@ -66,11 +67,10 @@ class DiskStore:
             SELECT (page_count - freelist_count) * page_size, page_count * page_size
             FROM pragma_page_count, pragma_freelist_count, pragma_page_size
         """
-        oldest = (
-            "DELETE FROM entries WHERE rowid IN (SELECT rowid FROM entries ORDER BY 1 LIMIT 16)"
-        )
+        oldest = "SELECT rowid FROM entries ORDER BY rowid LIMIT 16"
+        delete_oldest = f"DELETE FROM entries WHERE rowid IN ({oldest})"
         used, on_disk = database.execute(sizes).fetchone()
-        while used > self._cap_bytes and database.execute(oldest).rowcount:
+        while used > self._cap_bytes and database.execute(delete_oldest).rowcount:
             used, on_disk = database.execute(sizes).fetchone()
         # Free pages are reused; only a cap that was lowered makes it worth returning them.
         if on_disk > 1.1 * self._cap_bytes:

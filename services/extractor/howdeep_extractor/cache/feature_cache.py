@@ -5,14 +5,15 @@ import logging
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Protocol
 
 from xxhash import xxh3_64_digest, xxh3_64_intdigest
 
 from howdeep_extractor import metrics
+from howdeep_extractor.cache.disk_store import DiskStore
+from howdeep_extractor.cache.store import Store, StoreError
 from howdeep_extractor.sampling import Tap
 from howdeep_proto.arrays import Floats
-from howdeep_proto.contract.features import Provenance
+from howdeep_proto.contract.features import NumericalIdentity
 from howdeep_proto.options.features import Preprocessing
 from howdeep_proto.settings import Settings
 
@@ -24,31 +25,10 @@ _ENTRIES_PER_CALL = 120
 """Keeps each call far below a store's timeout, and its data in the CPU's cache."""
 
 
-class StoreError(Exception):
-    """The store is down, frozen or damaged."""
-
-
-class Store(Protocol):
-    def get(self, keys: Sequence[bytes]) -> list[bytes | None]: ...
-
-    def put(self, entries: Mapping[bytes, bytes]) -> None:
-        """A full store drops them quietly: it can still be read."""
-
-    def close(self) -> None: ...
-
-
-def recipe(provenance: Provenance, preprocessing: Preprocessing, tap: Tap) -> bytes:
+def recipe(numerics: NumericalIdentity, preprocessing: Preprocessing, tap: Tap) -> bytes:
     """A hash of everything, other than the image, that changes a layer's numbers."""
-    parts = (
-        provenance.identity,
-        provenance.engine,
-        provenance.device,
-        provenance.precision,
-        provenance.decoder,
-        preprocessing.model_dump_json(),
-        tap.layer.model_dump_json(),
-        (tap.units, tap.seed),
-    )
+    units = tap.layer.model_dump_json(), tap.units, tap.seed
+    parts = *numerics, preprocessing.model_dump_json(), *units
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:32].encode()
 
 
@@ -64,7 +44,7 @@ def _checksum(key: bytes, values: memoryview) -> bytes:
 class Cache:
     def __init__(self, store: Store | None) -> None:
         self._store = store
-        self._failing = threading.Lock()
+        self._failing = threading.Lock()  # Held from a failure until the probe succeeds.
         self._closed = threading.Event()
         metrics.CACHE_UP.set(store is not None)
 
@@ -74,8 +54,6 @@ class Cache:
             from howdeep_extractor.cache.redis_store import RedisStore
 
             return cls(RedisStore(settings.redis_url))
-        from howdeep_extractor.cache.disk_store import DiskStore
-
         cap = int(settings.cache_gb * 1e9)
         return cls(DiskStore(settings.home / "cache" / "features.sqlite", cap) if cap else None)
 
@@ -101,7 +79,7 @@ class Cache:
 
     def _parts(self, count: int) -> Iterator[tuple[Store, slice]]:
         for start in range(0, count, _ENTRIES_PER_CALL):
-            if self._store and not self._failing.locked():
+            if self._store and not self._failing.locked() and not self._closed.is_set():
                 yield self._store, slice(start, start + _ENTRIES_PER_CALL)
 
     @contextmanager

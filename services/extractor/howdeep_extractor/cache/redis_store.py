@@ -8,7 +8,7 @@ import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
-from howdeep_extractor.cache.feature_cache import StoreError
+from howdeep_extractor.cache.store import StoreError
 from howdeep_proto.errors import InputError
 
 _TIMEOUT_SECONDS = 0.5

@@ -8,19 +8,19 @@ import numpy as np
 
 from howdeep_extractor.engines.engine import Engine
 from howdeep_extractor.engines.stages import Stage, build_stage
-from howdeep_extractor.models.chains import CHAINS, with_inputs
-from howdeep_extractor.models.networks import ChainWeights, Network
-from howdeep_extractor.sampling import Indices, Tap
-from howdeep_proto.arrays import Floats
+from howdeep_extractor.models.chains import Chain, ChainWeights, with_inputs
+from howdeep_extractor.models.networks import Network
+from howdeep_extractor.sampling import Tap
+from howdeep_proto.arrays import Floats, Indices
 from howdeep_proto.images.pixels import Pixels
 
 
 class ChainEngine(Engine):
     name = "onnx"
 
-    def __init__(self, network: Network) -> None:
-        self._network = network
-        self._steps = with_inputs(CHAINS[network.architecture])
+    def __init__(self, chain: Chain, network: Network) -> None:
+        self._chain, self._network = chain, network
+        self._steps = with_inputs(chain)
         self._stages: list[Stage] = []
         self._building = threading.Lock()
         self._mean, self._std = (
@@ -53,7 +53,7 @@ class ChainEngine(Engine):
         """Built when first needed: a shallow request never loads the large dense layers."""
         if len(self._stages) < count:
             with self._building:
-                weights = ChainWeights(self._network)
+                weights = ChainWeights(self._chain, self._network)
                 for step, shape in self._steps[len(self._stages) : count]:
                     before = self._stages[-1] if self._stages else None
                     self._stages.append(build_stage(step, shape, weights, before))

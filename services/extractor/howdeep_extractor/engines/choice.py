@@ -4,8 +4,8 @@ import ctypes
 import sys
 
 from howdeep_extractor.engines.engine import Engine, PixelEngine
-from howdeep_extractor.models.chains import CHAINS
-from howdeep_extractor.models.networks import PIXELS, Network
+from howdeep_extractor.models.architectures import ChainArchitecture, PixelControl
+from howdeep_extractor.models.networks import Network
 from howdeep_proto.errors import InputError, MissingDependencyError
 from howdeep_proto.settings import Settings
 
@@ -16,9 +16,9 @@ def find_device(asked: str) -> str:
         return "cpu"
     import torch
 
-    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
-    present = ["cuda"] * bool(gpus) + ["mps"] * torch.backends.mps.is_available()
-    present += [*(f"cuda:{index}" for index in range(gpus)), "cpu"]
+    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    present = ["cuda", *gpus] if torch.cuda.is_available() else []
+    present += ["mps", "cpu"] if torch.backends.mps.is_available() else ["cpu"]
     if asked != "auto" and asked not in present:
         raise MissingDependencyError(
             f"The device {asked!r} is absent; torch finds {', '.join(present)}. "
@@ -44,14 +44,14 @@ def check_settings(settings: Settings, device: str) -> None:
 
 def open_engine(network: Network, settings: Settings, device: str, other_modules: bool) -> Engine:
     """`other_modules` says that layers beyond the default ones will be read."""
-    if network.architecture == PIXELS:
+    if isinstance(network.architecture, PixelControl):
         return PixelEngine()
     note = None
     if settings.engine == "onnx" or (settings.engine == "auto" and device == "cpu"):
-        if network.architecture in CHAINS and device == "cpu":
+        if isinstance(network.architecture, ChainArchitecture) and device == "cpu":
             from howdeep_extractor.engines.chain_engine import ChainEngine
 
-            return ChainEngine(network)
+            return ChainEngine(network.architecture.chain, network)
         from howdeep_extractor.engines.exported_engine import ExportedEngine, ExportError
 
         note = "torch serves because the ONNX graph holds only the default layers"

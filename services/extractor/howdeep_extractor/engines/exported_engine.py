@@ -1,6 +1,5 @@
 """ONNX Runtime on a graph exported from torch, with the sampling added inside the graph."""
 
-import hashlib
 import logging
 import threading
 from collections.abc import Sequence
@@ -14,20 +13,14 @@ from filelock import FileLock
 from onnx import TensorProto, helper, numpy_helper
 from xxhash import xxh3_64
 
-from howdeep_extractor.engines.engine import (
-    GPU_BATCH_SIZES,
-    DeviceFullError,
-    Engine,
-    padded_size,
-    probe_images,
-    worst_error,
-)
+from howdeep_extractor.engines.engine import GPU_BATCH_SIZES, DeviceFullError, Engine, padded_size
 from howdeep_extractor.engines.onnx_sessions import RUNTIME, Session, open_session
-from howdeep_extractor.models.networks import Network, zoo_versions
-from howdeep_extractor.models.outline import Layer
-from howdeep_extractor.sampling import Tap
-from howdeep_proto import __version__
+from howdeep_extractor.engines.probes import probe_images, worst_error
+from howdeep_extractor.models.architectures import zoo_versions
+from howdeep_extractor.models.networks import Network
+from howdeep_extractor.sampling import Layer, Tap
 from howdeep_proto.arrays import Floats
+from howdeep_proto.files.memo import Memo, key_of
 from howdeep_proto.images.pixels import Pixels
 
 log = logging.getLogger("howdeep")
@@ -50,14 +43,15 @@ class ExportedEngine(Engine):
         self._opening = threading.Lock()
         # A session holds its own copy of the weights.
         self._session = lru_cache(maxsize=2)(self._open)
-        key = hashlib.sha256(
-            f"{network.identity} {zoo_versions()} {RUNTIME} {__version__}".encode()
-        )
-        self._path = network.home / "graphs" / key.hexdigest() / "graph.onnx"
+        folder = network.home / "graphs" / key_of(network.identity, zoo_versions(), RUNTIME)
+        self._path = folder / "graph.onnx"
         try:
-            self._path.parent.mkdir(parents=True, exist_ok=True)
-            with FileLock(self._path.with_name("lock")):
-                fault = self._stored_or_new_verdict()
+            folder.mkdir(parents=True, exist_ok=True)
+            with FileLock(folder / "lock"):
+                verdicts = Memo(folder)
+                if (fault := verdicts.get(_key_of_files(self._path))) is None:
+                    fault = self._export_and_check()
+                    verdicts.put(_key_of_files(self._path), fault)
         except OSError as error:
             raise ExportError(f"its ONNX graph can't be stored ({error.strerror})") from error
         if fault:
@@ -67,15 +61,6 @@ class ExportedEngine(Engine):
             self._session.cache_clear()
             first = Tap.of(network.outline.defaults[0], 1, 0)
             self.run(probe_images(1, network.outline.input.size), [first])
-
-    def _stored_or_new_verdict(self) -> str:
-        """A verdict counts only for the very files that were checked."""
-        record = self._path.with_name("verdict.txt")
-        checksum, _, fault = record.read_bytes().partition(b"\n") if record.exists() else [b""] * 3
-        if checksum != _checksum(self._path):
-            fault = self._export_and_check().encode()
-            record.write_bytes(_checksum(self._path) + b"\n" + fault)
-        return fault.decode()
 
     def _export_and_check(self) -> str:
         """What is wrong with the graph, or nothing."""
@@ -107,31 +92,27 @@ class ExportedEngine(Engine):
             session = self._session(depth, any(tap.units == "mean" for tap in taps))
         if self.device != "cpu":
             pixels = np.resize(pixels, (padded_size(count), *pixels.shape[1:]))
-        picks = {
-            layer: [tap for tap in taps if tap.layer == layer and tap.units != "mean"]
+        # A layer's taps share one Gather: their units go in end to end and are split again.
+        sampled = {
+            layer.name: [tap for tap in taps if tap.layer == layer and tap.units != "mean"]
             for layer in layers[:depth]
         }
         feeds = {
-            f"units of {layer.name}": np.concatenate(
-                [_NO_UNITS, *(tap.indices() for tap in wanted)]
-            )
-            for layer, wanted in picks.items()
+            f"units of {name}": np.concatenate([_NO_UNITS, *(tap.indices() for tap in group)])
+            for name, group in sampled.items()
         }
         try:
             values = session.run(None, {"pixels": pixels} | feeds)
         except Exception as error:
+            # ONNX Runtime has no type or code of its own for this.
             if "allocate memory" in str(error) or "out of memory" in str(error):
                 raise DeviceFullError from None
             raise
-        outputs = {
-            output.name: rows for output, rows in zip(session.get_outputs(), values, strict=True)
-        }
+        outputs = dict(zip((output.name for output in session.get_outputs()), values, strict=True))
         found = {tap: outputs[f"mean of {tap.layer.name}"] for tap in taps if tap.units == "mean"}
-        for layer, wanted in picks.items():
-            ends = np.cumsum([tap.width for tap in wanted], dtype=int)
-            found |= zip(
-                wanted, np.split(outputs[f"sample of {layer.name}"], ends, 1), strict=False
-            )
+        for name, group in sampled.items():
+            ends = np.cumsum([tap.width for tap in group], dtype=int)
+            found |= zip(group, np.split(outputs[f"sample of {name}"], ends, 1), strict=False)
         return [np.ascontiguousarray(found[tap][:count]) for tap in taps]
 
     def _open(self, depth: int, with_means: bool) -> Session:
@@ -139,13 +120,14 @@ class ExportedEngine(Engine):
         return open_session(model.SerializeToString(), self.device, folder=self._path.parent)
 
 
-def _checksum(graph: Path) -> bytes:
+def _key_of_files(graph: Path) -> str:
+    """A verdict counts only for the very files that were checked."""
     digest = xxh3_64()
     for part in sorted(graph.parent.glob(f"{graph.name}*")):
         with part.open("rb") as file:
             while block := file.read(2**20):
                 digest.update(block)
-    return digest.hexdigest().encode()
+    return key_of(digest.hexdigest())
 
 
 def _sampling_model(path: Path, layers: Sequence[Layer], with_means: bool) -> onnx.ModelProto:

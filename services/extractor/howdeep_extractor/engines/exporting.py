@@ -10,7 +10,6 @@ from torch import Tensor, nn
 
 from howdeep_extractor.engines.graph_builder import OPSET
 from howdeep_extractor.models.networks import Network
-from howdeep_extractor.models.torch_networks import torch_module
 from howdeep_extractor.models.watching import Watched, module_call
 
 _EXPORTER_LOCK = threading.Lock()  # The exporter has global state.
@@ -22,7 +21,7 @@ for _talker in ("torch.onnx", "onnxscript", "onnx_ir"):
 class _DefaultLayers(nn.Module):
     def __init__(self, network: Network) -> None:
         super().__init__()
-        self.watched = Watched(torch_module(network), network.outline.input)
+        self.watched = Watched(network.architecture.build(network), network.outline.input)
         self._calls = [module_call(layer.name) for layer in network.outline.defaults]
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:

@@ -1,12 +1,10 @@
 """The one place that imports ONNX Runtime and opens its sessions."""
 
 import os
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
-import numpy as np
-
+from howdeep_extractor.models.weights import Weights
 from howdeep_proto.errors import MissingDependencyError
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Read once, on import.
@@ -24,11 +22,7 @@ ort.create_and_register_allocator(_ARENA, ort.OrtArenaCfg(0, -1, -1, -1))
 
 
 def open_session(
-    model: bytes,
-    device: str = "cpu",
-    *,
-    weights: Mapping[str, np.ndarray[Any, Any]] | None = None,
-    folder: Path | None = None,
+    model: bytes, device: str = "cpu", weights: Weights | None = None, folder: Path | None = None
 ) -> Session:
     """Tensors that the model marks as external are in `weights`, or in files in `folder`."""
     options = ort.SessionOptions()
@@ -37,15 +31,12 @@ def open_session(
     options.intra_op_num_threads = 1
     options.add_session_config_entry("session.use_env_allocators", "1")
     options.add_session_config_entry("session.use_device_allocator_for_initializers", "1")
-    values = {
-        name: ort.OrtValue.ortvalue_from_numpy(array) for name, array in (weights or {}).items()
-    }
-    if values:
-        options.add_external_initializers(list(values), list(values.values()))
+    if weights:
+        values = [ort.OrtValue.ortvalue_from_numpy(array) for array in weights.values()]
+        options.add_external_initializers(list(weights), values)
     if folder:
-        options.add_session_config_entry(
-            "session.model_external_initializers_file_folder_path", str(folder)
-        )
+        entry = "session.model_external_initializers_file_folder_path"
+        options.add_session_config_entry(entry, str(folder))
     provider, settings = "CPUExecutionProvider", {}
     if device != "cpu":
         provider = "CUDAExecutionProvider"

@@ -13,10 +13,8 @@ import numpy as np
 from howdeep_extractor.engines.graph_builder import Graph
 from howdeep_extractor.engines.onnx_sessions import Session
 from howdeep_extractor.engines.winograd import ZERO_ROW, convolve, windows
-from howdeep_extractor.models.chains import Conv, Dense, Pool, Shape, Step
-from howdeep_extractor.models.networks import ChainWeights
-from howdeep_extractor.sampling import Indices
-from howdeep_proto.arrays import Floats
+from howdeep_extractor.models.chains import ChainWeights, Conv, Dense, Pool, Shape, Step
+from howdeep_proto.arrays import Floats, Indices
 
 _WHOLE_BATCH = 2**31
 

@@ -9,16 +9,9 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
-from howdeep_extractor.engines.engine import (
-    GPU_BATCH_SIZES,
-    DeviceFullError,
-    Engine,
-    padded_size,
-    probe_images,
-    worst_error,
-)
+from howdeep_extractor.engines.engine import GPU_BATCH_SIZES, DeviceFullError, Engine, padded_size
+from howdeep_extractor.engines.probes import probe_images, worst_error
 from howdeep_extractor.models.networks import Network
-from howdeep_extractor.models.torch_networks import torch_module
 from howdeep_extractor.models.watching import Watched, module_call
 from howdeep_extractor.sampling import Tap
 from howdeep_proto.arrays import Floats
@@ -54,7 +47,8 @@ class TorchEngine(Engine):
         """On first use: a run that is served from the cache needs no weights."""
         with self._loading:
             if self._watched is None:
-                watched = Watched(torch_module(self._network), self._network.outline.input)
+                network = self._network
+                watched = Watched(network.architecture.build(network), network.outline.input)
                 for weight in watched.parameters():
                     if weight.ndim == 4:
                         weight.data = weight.data.contiguous(memory_format=torch.channels_last)
@@ -74,15 +68,13 @@ class TorchEngine(Engine):
 
     def run(self, pixels: Pixels, taps: Sequence[Tap]) -> list[Floats]:
         try:
-            forward = self._run_on_cuda if self._on_cuda else self._run_plainly
-            return [values.numpy() for values in forward(pixels, taps)]
+            if self._on_cuda:
+                found = self._run_on_cuda(pixels, taps)
+            else:
+                found = self._read(torch.tensor(pixels, device=self.device), taps)
+            return [values.cpu().numpy() for values in found]
         except torch.OutOfMemoryError:
             raise DeviceFullError from None
-
-    def _run_plainly(self, pixels: Pixels, taps: Sequence[Tap]) -> list[Tensor]:
-        return [
-            values.cpu() for values in self._read(torch.tensor(pixels, device=self.device), taps)
-        ]
 
     def _run_on_cuda(self, pixels: Pixels, taps: Sequence[Tap]) -> list[Tensor]:
         """Each lane has a stream, so that its copies overlap the other lanes' kernels."""
@@ -90,9 +82,8 @@ class TorchEngine(Engine):
             self._lane.stream = torch.cuda.Stream(self.device)
         count, stream = len(pixels), self._lane.stream
         # torch reuses pinned memory, so these buffers are allocated only once.
-        pinned = torch.empty(
-            (padded_size(count), *pixels.shape[1:]), dtype=torch.uint8, pin_memory=True
-        )
+        shape = (padded_size(count), *pixels.shape[1:])
+        pinned = torch.empty(shape, dtype=torch.uint8, pin_memory=True)
         pinned.numpy()[:count] = pixels
         with torch.cuda.stream(stream):
             found = self._read(pinned.to(self.device, non_blocking=True), taps)

@@ -11,8 +11,7 @@ import numpy as np
 from onnx import TensorProto
 
 from howdeep_extractor.engines.graph_builder import Graph
-from howdeep_extractor.sampling import Indices
-from howdeep_proto.arrays import Floats
+from howdeep_proto.arrays import Floats, Indices
 
 ZERO_ROW = -1
 

@@ -2,23 +2,22 @@
 
 import logging
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from howdeep_extractor.engines.engine import CORES
-from howdeep_extractor.finetune.trainable import Trainable
+from howdeep_extractor.models.networks import Trainable
+from howdeep_proto.arrays import Flags, Indices
 from howdeep_proto.errors import InputError
 from howdeep_proto.files.outputs import new_file
 from howdeep_proto.images.pixels import Pixels
 from howdeep_proto.message import Message
 from howdeep_proto.options.finetune import FinetuneOptions
+from howdeep_proto.parallel import map_in_threads
 from howdeep_proto.progress import Progress
 
 log = logging.getLogger("howdeep")
@@ -44,8 +43,8 @@ class Examples:
     def __getitem__(self, indices: Sequence[int]) -> Tensor:
         fresh = {}
         if missing := [index for index in indices if index not in self._kept]:
-            with ThreadPoolExecutor(CORES) as pool, torch.no_grad():
-                pixels = torch.from_numpy(np.stack(list(pool.map(self._load, missing))))
+            pixels = torch.from_numpy(np.stack(map_in_threads(self._load, missing)))
+            with torch.no_grad():
                 outputs = self._front(pixels.to(self._device))
             fresh = dict(zip(missing, outputs, strict=True))
             if len(self._kept) * outputs[0].nbytes < _KEPT_INPUT_BYTES:
@@ -56,8 +55,8 @@ class Examples:
 def train(
     model: Trainable,
     load: Callable[[int], Pixels],
-    is_target: NDArray[np.bool_],
-    held_out: NDArray[np.bool_],
+    answers: Indices,
+    held_out: Flags,
     options: FinetuneOptions,
     device: str,
     checkpoint: Path,
@@ -69,9 +68,9 @@ def train(
     body = [weight for weight in trained.values() if not any(weight is it for it in model.head)]
     head: dict[str, Any] = {"params": model.head, "lr": _HEAD_RATE_FACTOR * options.learning_rate}
     optimiser = torch.optim.AdamW([{"params": body}, head], options.learning_rate, fused=True)
-    labels = torch.tensor(is_target, device=device).long()
+    labels = torch.tensor(answers, device=device).long()
 
-    def run_epoch(stage: str, indices: NDArray[np.intp], learn: bool) -> tuple[float, float]:
+    def run_epoch(stage: str, indices: Indices, learn: bool) -> tuple[float, float]:
         """The loss and the accuracy, with both classes counting alike."""
         sizes = labels[indices].bincount()
         loss_sum, right = 0.0, torch.zeros_like(sizes)
@@ -102,11 +101,10 @@ def train(
     while len(history) < options.epochs and len(history) - best_epoch(history) < options.patience:
         number = len(history) + 1
         order = np.random.default_rng([options.seed, number]).permutation(np.flatnonzero(~held_out))
-        training_loss, _ = run_epoch("Training", order, learn=True)
+        fit_loss, _ = run_epoch("Training", order, learn=True)
         loss, accuracy = run_epoch("Validation", np.flatnonzero(held_out), learn=False)
-        history.append(
-            Epoch(training_loss=training_loss, validation_loss=loss, validation_accuracy=accuracy)
-        )
+        epoch = Epoch(training_loss=fit_loss, validation_loss=loss, validation_accuracy=accuracy)
+        history.append(epoch)
         if best_epoch(history) == number:
             best = {name: weight.detach().to("cpu", copy=True) for name, weight in trained.items()}
         with new_file(checkpoint) as draft:

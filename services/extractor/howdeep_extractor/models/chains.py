@@ -2,14 +2,18 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from itertools import count
 
 import numpy as np
 
+from howdeep_extractor.models.networks import Network
 from howdeep_proto.arrays import Floats
 from howdeep_proto.errors import InputError
 
 Shape = tuple[int, ...]
+
+VERSION = 1
+"""Part of each network's identity: raise it when this file changes any number."""
+INPUT_SHAPE: Shape = (3, 224, 224)
 
 
 @dataclass(frozen=True)
@@ -65,15 +69,14 @@ Chain = tuple[Step, ...]
 
 def _vgg(*convs_per_block: int) -> Chain:
     steps: list[Step] = []
-    position = count()  # In torchvision's `features`, where each ReLU and pool takes a place.
-    for block, (convs, channels) in enumerate(
-        zip(convs_per_block, (64, 128, 256, 512, 512), strict=True), start=1
-    ):
+    position = 0  # In torchvision's `features`, where each ReLU and pool takes a place.
+    for block, convs in enumerate(convs_per_block, start=1):
+        channels = min(32 * 2**block, 512)
         for conv in range(1, convs + 1):
-            steps.append(Conv(f"conv{block}_{conv}", (f"features.{next(position)}",), channels))
-            next(position)
+            steps.append(Conv(f"conv{block}_{conv}", (f"features.{position}",), channels))
+            position += 2
         steps.append(Pool(f"pool{block}"))
-        next(position)
+        position += 1
     return (
         *steps,
         Dense("fc6", ("classifier.0", "pre_logits.fc1")),
@@ -81,28 +84,25 @@ def _vgg(*convs_per_block: int) -> Chain:
     )
 
 
-CHAINS: dict[str, Chain] = {
-    "vgg16": _vgg(2, 2, 3, 3, 3),
-    "vgg19": _vgg(2, 2, 4, 4, 4),
-    "alexnet": (
-        Conv("conv1", ("features.0",), 64, kernel=11, stride=4, padding=2),
-        Pool("pool1", 3),
-        Conv("conv2", ("features.3",), 192, kernel=5, padding=2),
-        Pool("pool2", 3),
-        Conv("conv3", ("features.6",), 384),
-        Conv("conv4", ("features.8",), 256),
-        Conv("conv5", ("features.10",), 256),
-        Pool("pool5", 3),
-        Dense("fc6", ("classifier.1",)),
-        Dense("fc7", ("classifier.4",)),
-    ),
-}
+VGG16 = _vgg(2, 2, 3, 3, 3)
+VGG19 = _vgg(2, 2, 4, 4, 4)
+ALEXNET: Chain = (
+    Conv("conv1", ("features.0",), 64, kernel=11, stride=4, padding=2),
+    Pool("pool1", 3),
+    Conv("conv2", ("features.3",), 192, kernel=5, padding=2),
+    Pool("pool2", 3),
+    Conv("conv3", ("features.6",), 384),
+    Conv("conv4", ("features.8",), 256),
+    Conv("conv5", ("features.10",), 256),
+    Pool("pool5", 3),
+    Dense("fc6", ("classifier.1",)),
+    Dense("fc7", ("classifier.4",)),
+)
 
 
 def with_inputs(chain: Chain) -> list[tuple[Step, Shape]]:
     """Each step with the shape that it takes in."""
-    shape: Shape = (3, 224, 224)
-    steps = []
+    shape, steps = INPUT_SHAPE, []
     for step in chain:
         steps.append((step, shape))
         shape = step.output(shape)
@@ -130,17 +130,31 @@ def stored_keys(chain: Chain, stored: Mapping[str, Shape]) -> dict[str, str]:
             raise InputError(f"The weights lack {candidates[0]!r}. Are they for another network?")
         found = tuple(stored[key])
         # timm stores the fully connected layers as convolutions.
-        if shape != (found if len(shape) != 2 else (*found[:1], int(np.prod(found[1:])))):
+        as_matrix = (*found[:1], int(np.prod(found[1:])))
+        if shape != (as_matrix if len(shape) == 2 else found):
             raise InputError(f"The weights' {key!r} has the shape {found}, not {shape}.")
         keys[name] = key
     return keys
 
 
-def untrained_parameter(name: str, shape: Shape, seed: int) -> Floats:
-    """He's uniform initialisation, which keeps the scale of activations through the depth."""
-    if name.endswith(".bias"):
-        return np.zeros(shape, np.float32)
-    values = np.random.default_rng([seed, *name.encode()]).random(shape, np.float32)
-    values -= 0.5
-    values *= 2 * (6 / int(np.prod(shape[1:]))) ** 0.5
-    return values
+class ChainWeights:
+    """A network's parameters, by names such as `conv1_1.weight`."""
+
+    def __init__(self, chain: Chain, network: Network) -> None:
+        self._seed = network.seed
+        self.shapes = parameter_shapes(chain)
+        if network.seed is None:
+            self._file = network.open_weights()
+            self._keys = stored_keys(chain, self._file.shapes)
+
+    def __getitem__(self, name: str) -> Floats:
+        shape = self.shapes[name]
+        if self._seed is None:
+            return self._file[self._keys[name]].reshape(shape)
+        if name.endswith(".bias"):
+            return np.zeros(shape, np.float32)
+        # He's uniform initialisation, which keeps the scale of activations through the depth.
+        values = np.random.default_rng([self._seed, *name.encode()]).random(shape, np.float32)
+        values -= 0.5
+        values *= 2 * (6 / int(np.prod(shape[1:]))) ** 0.5
+        return values

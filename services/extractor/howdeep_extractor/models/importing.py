@@ -4,20 +4,15 @@ from pathlib import Path
 
 import numpy as np
 
-from howdeep_extractor.models import catalogue, chains, own_models, zoo
-from howdeep_extractor.models.networks import PIXELS
+from howdeep_extractor.models import catalogue, own_models, zoo
+from howdeep_extractor.models.architectures import BUILT_IN
 from howdeep_extractor.models.weights import WeightFile
 from howdeep_proto.errors import ConflictError, InputError
 
 
 def check_name_is_free(name: str, home: Path) -> None:
-    own_models.check_name(name)
-    if name in own_models.names(home):
-        raise ConflictError(
-            f"You already have a model {name!r}. Choose another name, or run "
-            f"`howdeep models remove {name}`."
-        )
-    if name == PIXELS or zoo.knows(name):
+    own_models.check_new_name(name, home)
+    if name in BUILT_IN or zoo.knows(name):
         raise ConflictError(f"{name!r} is the name of a published model. Choose another.")
 
 
@@ -25,8 +20,6 @@ def add_model(name: str, file: Path, like: str, home: Path) -> None:
     """`like` names a model of the same architecture and preprocessing."""
     check_name_is_free(name, home)
     architecture = catalogue.find_network(like, home).architecture
-    if architecture == PIXELS:
-        raise InputError("`pixels` has no weights. Name a network with --like.")
     # DataParallel and torch.compile prefix every key.
     weights = {
         key.removeprefix("_orig_mod.").removeprefix("module."): array
@@ -34,14 +27,4 @@ def add_model(name: str, file: Path, like: str, home: Path) -> None:
     }
     if spoilt := [key for key, array in weights.items() if not np.isfinite(array).all()]:
         raise InputError(f"The weights' {spoilt[0]!r} is not finite. Use an earlier checkpoint.")
-    classes = None
-    if chain := chains.CHAINS.get(architecture):
-        keys = chains.stored_keys(chain, {key: array.shape for key, array in weights.items()})
-        weights = {name: weights[key] for name, key in keys.items()}
-    else:
-        architecture = zoo.full_name(architecture)
-        classifier = zoo.classifier_keys(architecture)
-        classes = next((len(weights[key]) for key in classifier if key in weights), 0)
-        zoo.with_weights(architecture, classes, weights)
-    record = own_models.Record(architecture=architecture, classes=classes)
-    own_models.save(name, home, record, weights, fingerprints=[])
+    own_models.save(name, home, *architecture.adopt(weights), fingerprints=[])

@@ -1,46 +1,75 @@
-"""A network: an architecture together with one set of weights."""
+"""What every architecture offers, and a network: an architecture with one set of weights."""
 
 import hashlib
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from functools import cache
-from importlib.metadata import version
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from howdeep_extractor.models import chains
 from howdeep_extractor.models.outline import Outline
-from howdeep_extractor.models.weights import WeightFile, fetch, file_sha256
+from howdeep_extractor.models.own_models import Record
+from howdeep_extractor.models.weights import WeightFile, Weights, fetch, file_sha256
 from howdeep_extractor.sampling import SAMPLER_VERSION
-from howdeep_proto.arrays import Floats
 from howdeep_proto.errors import ConflictError, MissingDependencyError
 
-PIXELS = "pixels"
-
-
-@cache
-def zoo_versions() -> str:
-    """What decides how a timm or torchvision architecture is built."""
-    return " ".join(f"{name}-{version(name)}" for name in ("timm", "torch", "torchvision"))
+if TYPE_CHECKING:
+    from torch import nn
 
 
 @dataclass(frozen=True)
+class Trainable:
+    """A network with a new two-class head, and its early part frozen."""
+
+    front: "nn.Module"
+    """Pixels to the input of `back`. It never changes, so its output can be kept."""
+    back: "nn.Module"
+    """Gives two logits."""
+    head: "list[nn.Parameter]"
+    whole: "nn.Module"
+    """What is saved; it shares its parameters with the two parts."""
+
+
+class Architecture(ABC):
+    name: str
+    has_weights = True
+
+    @property
+    @abstractmethod
+    def code(self) -> str:
+        """Its name, and the version of whatever builds it."""
+
+    @abstractmethod
+    def outline(self, home: Path) -> Outline: ...
+
+    @abstractmethod
+    def build(self, network: "Network") -> "nn.Module":
+        """In evaluation mode, on the CPU, with modules named as the layers are."""
+
+    @abstractmethod
+    def trainable(self, network: "Network", freeze: str | None, seed: int) -> Trainable:
+        """Frozen up to and including the layer `freeze`."""
+
+    @abstractmethod
+    def adopt(self, weights: Weights) -> tuple[Record, Weights]:
+        """What to store as an own model. Refuses weights that do not fit."""
+
+
+@dataclass(eq=False)
 class Network:
     name: str
-    architecture: str
-    """`pixels`, a key of `CHAINS`, or a name for `zoo.build`."""
+    architecture: Architecture
     outline: Outline
     home: Path
     own_file: Path | None = None
-    classes: int | None = None
-    """The outputs of an own model's classifier."""
     seed: int | None = None
     """Set for an untrained network."""
     # Not a cached_property: in Python 3.11 its one lock would hold up all models during a download.
-    _hashes: list[str] = field(default_factory=list, init=False, compare=False)
+    _file_sha256: str | None = field(default=None, init=False)
 
     @property
     def source(self) -> str:
         if self.own_file:
-            return f"own weights for {self.architecture}"
+            return f"own weights for {self.architecture.name}"
         if self.seed is not None:
             return f"untrained, seed {self.seed}"
         return self.outline.weights_at or "no weights"
@@ -66,38 +95,15 @@ class Network:
     @property
     def weights_sha256(self) -> str:
         """The hash of the weight file or, where there is none, of the recipe."""
-        if self.seed is not None or self.architecture == PIXELS:
-            return hashlib.sha256(f"{self._code} seed {self.seed}".encode()).hexdigest()
-        if not self._hashes:
-            self._hashes.append(file_sha256(self.weights_file, self.home))
-        return self._hashes[0]
-
-    @property
-    def _code(self) -> str:
-        if self.architecture == PIXELS:
-            return PIXELS
-        is_chain = self.architecture in chains.CHAINS
-        return f"{self.architecture} {'1' if is_chain else zoo_versions()}"
+        if self.seed is not None or not self.architecture.has_weights:
+            return hashlib.sha256(f"{self.architecture.code} seed {self.seed}".encode()).hexdigest()
+        if self._file_sha256 is None:
+            self._file_sha256 = file_sha256(self.weights_file, self.home)
+        return self._file_sha256
 
     @property
     def identity(self) -> str:
         """Equal for two networks only if the same request gives the same features."""
-        parts = self._code, self.weights_sha256, self.outline.input.model_dump(), SAMPLER_VERSION
+        input = self.outline.input.model_dump()
+        parts = self.architecture.code, self.weights_sha256, input, SAMPLER_VERSION
         return hashlib.sha256(repr(parts).encode()).hexdigest()
-
-
-class ChainWeights:
-    """The parameters of one of the paper's networks, by names such as `conv1_1.weight`."""
-
-    def __init__(self, network: Network) -> None:
-        chain = chains.CHAINS[network.architecture]
-        self._seed = network.seed
-        self.shapes = chains.parameter_shapes(chain)
-        if network.seed is None:
-            self._file = network.open_weights()
-            self._keys = chains.stored_keys(chain, self._file.shapes)
-
-    def __getitem__(self, name: str) -> Floats:
-        if self._seed is not None:
-            return chains.untrained_parameter(name, self.shapes[name], self._seed)
-        return self._file[self._keys[name]].reshape(self.shapes[name])

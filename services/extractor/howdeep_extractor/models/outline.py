@@ -1,10 +1,10 @@
 """What is known of an architecture without its weights: its input and its layers."""
 
-import math
 from functools import cached_property
 
 import numpy as np
 
+from howdeep_extractor.sampling import Layer
 from howdeep_proto.contract.features import LayerInfo
 from howdeep_proto.errors import InputError, listing, suggestion
 from howdeep_proto.message import Message
@@ -12,17 +12,6 @@ from howdeep_proto.options.features import InputFormat
 
 CALL_MARK = ":"
 """`relu:2` is the second call of a module that runs more than once."""
-
-
-class Layer(Message):
-    name: str
-    shape: tuple[int, ...]
-    channel_axis: int = 0
-    default: bool = True
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
 
 
 class Outline(Message):

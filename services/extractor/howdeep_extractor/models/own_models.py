@@ -60,11 +60,13 @@ def trained_on(name: str, home: Path) -> list[str]:
     return (home / "models" / name / _TRAINED_ON).read_text().splitlines()
 
 
-def check_name(name: str) -> None:
+def check_new_name(name: str, home: Path) -> None:
     if not _NAME.fullmatch(name):
-        raise InputError(
-            f"{name!r} can't name a model. Use up to 64 lower-case letters, digits, '-', '_', '.'."
-        )
+        rule = "up to 64 lower-case letters, digits, '-', '_', '.'"
+        raise InputError(f"{name!r} can't name a model. Use {rule}.")
+    if name in names(home):
+        remedy = f"Choose another name, or run `howdeep models remove {name}`."
+        raise ConflictError(f"You already have a model {name!r}. {remedy}")
 
 
 def save(

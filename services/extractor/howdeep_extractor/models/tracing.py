@@ -1,16 +1,20 @@
 """Finds the layers of any torch network by running it, and picks the block-level ones."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator
 
 import torch
 from torch import nn
 
-from howdeep_extractor.models.outline import CALL_MARK, Layer
+from howdeep_extractor.models.outline import CALL_MARK
 from howdeep_extractor.models.watching import Watched
+from howdeep_extractor.sampling import Layer
 from howdeep_proto.options.features import InputFormat
 
-Shapes = dict[tuple[str, int], tuple[int, ...]]
+Shape = tuple[int, ...]
+Shapes = dict[tuple[str, int], Shape]
+"""By a module's name and which of its calls it is."""
 
 _STACK_NAMES = ("blocks", "layers", "stages")
 
@@ -32,14 +36,9 @@ def trace_layers(network: nn.Module, input: InputFormat) -> tuple[Layer, ...]:
         # Maps are square, so the odd axis holds the channels. A cube is like the map before it.
         if len(shape) == 3 and len(set(shape)) > 1:
             channels_last = shape[1] != shape[2]
-        layers.append(
-            Layer(
-                name=name if calls[name] == 1 else f"{name}{CALL_MARK}{call}",
-                shape=shape,
-                channel_axis=len(shape) - 1 if len(shape) == 2 or channels_last else 0,
-                default=name in blocks,
-            )
-        )
+        label = name if calls[name] == 1 else f"{name}{CALL_MARK}{call}"
+        axis = len(shape) - 1 if len(shape) == 2 or channels_last else 0
+        layers.append(Layer(name=label, shape=shape, channel_axis=axis, default=name in blocks))
     return tuple(layers)
 
 
@@ -51,42 +50,34 @@ def _output_shapes(watched: Watched, size: int, images: int) -> Shapes:
     return shapes
 
 
-def _block_names(
-    parent: nn.Module, prefix: str, shapes: dict[str, tuple[int, ...]]
-) -> Iterator[str]:
+def _block_names(parent: nn.Module, prefix: str, shapes: dict[str, Shape]) -> Iterator[str]:
     """Whole blocks; outside them, activations, the global pool and a transformer's last norm."""
     after_stack = False
     for child_name, child in parent.named_children():
         name, kind = prefix + child_name, type(child).__name__.lower()
-        shape = shapes.get(name, ())
-        if "pool" in kind and shape and max(shape) == torch.Size(shape).numel():
+        shape = shapes.get(name, ())  # Empty if the module can't be read.
+        is_global_pool = "pool" in kind and shape and max(shape) == math.prod(shape)
+        is_block, in_head = not _is_leaf(child), "head" in name
+        is_last_norm = after_stack and not in_head and isinstance(child, nn.LayerNorm)
+        if is_global_pool:
             yield name
-        elif _is_container(child) or (not shape and any(child.children())) or "head" in name:
-            if not _is_leaf(child):
-                yield from _block_names(child, f"{name}.", shapes)
-                after_stack = True
-            elif shape and _is_activation(child):
-                yield name
-        elif shape and (
-            not _is_leaf(child)
-            or _is_activation(child)
-            or (after_stack and isinstance(child, nn.LayerNorm))
-        ):
+        elif is_block and (_is_container(child) or not shape or in_head):
+            yield from _block_names(child, f"{name}.", shapes)
+            after_stack = True
+        elif shape and (is_block or _is_activation(child) or is_last_norm):
             yield name
 
 
 def _is_container(module: nn.Module) -> bool:
+    """It only holds blocks, and is no block itself."""
     only_chains = type(module).forward is nn.Sequential.forward
     of_blocks = isinstance(module, nn.Sequential) and not any(map(_is_leaf, module.children()))
-    return (
-        only_chains
-        or of_blocks
-        or any(
-            name in _STACK_NAMES and isinstance(child, nn.Sequential | nn.ModuleList)
-            for name, child in module.named_children()
-            if any(not _is_leaf(part) for part in child.children())
-        )
+    has_stack = any(
+        name in _STACK_NAMES and isinstance(child, nn.Sequential | nn.ModuleList)
+        for name, child in module.named_children()
+        if any(not _is_leaf(part) for part in child.children())
     )
+    return only_chains or of_blocks or has_stack
 
 
 def _is_leaf(module: nn.Module) -> bool:

@@ -54,3 +54,16 @@ class Watched(nn.Module):
             output = output[0]  # Attention modules add their weights.
         if self._current.visit and isinstance(output, Tensor) and output.is_floating_point():
             self._current.visit(name, self._current.calls[name], output)
+
+
+def freeze_through(layer: str, network: nn.Module, input: InputFormat) -> None:
+    """Freezes what the layer depends on, which includes loose parameters such as a class token."""
+    weights, gradients = list(network.parameters()), list[Tensor | None]()
+
+    def visit(name: str, call: int, output: Tensor) -> None:
+        if (name, call) == module_call(layer):
+            gradients.extend(torch.autograd.grad(output.sum(), weights, allow_unused=True))
+
+    Watched(network, input)(torch.zeros(1, input.size, input.size, 3, dtype=torch.uint8), visit)
+    for weight, gradient in zip(weights, gradients, strict=True):
+        weight.requires_grad_(gradient is None)

@@ -4,7 +4,6 @@ import hashlib
 import logging
 import os
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -13,13 +12,14 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 
 from howdeep_proto.errors import InputError, MissingDependencyError
-from howdeep_proto.files.outputs import new_file
+from howdeep_proto.files.memo import Memo, key_of
 
 log = logging.getLogger("howdeep")
 
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 Array = np.ndarray[Any, Any]
+Weights = Mapping[str, Array]
 
 
 @cache
@@ -58,20 +58,16 @@ def _from_url(url: str) -> Path:
 
 def file_sha256(path: Path, home: Path) -> str:
     """Remembered while the file is untouched: hashing VGG16 takes longer than a cached run."""
-    status = path.stat()
-    state = f"{path.resolve()}:{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
-    memo = home / "hashes" / hashlib.sha256(os.fsencode(state)).hexdigest()
-    with suppress(OSError, ValueError):
-        if len(digest := bytes.fromhex(memo.read_text())) == hashlib.sha256().digest_size:
-            return digest.hex()
-    with path.open("rb") as file:
-        digest = hashlib.file_digest(file, "sha256").digest()
-    with suppress(OSError), new_file(memo) as draft:
-        draft.write_text(digest.hex())
-    return digest.hex()
+    memo, status = Memo(home / "hashes"), path.stat()
+    key = key_of(str(path.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    if (digest := memo.get(key)) is None:
+        with path.open("rb") as file:
+            digest = hashlib.file_digest(file, "sha256").hexdigest()
+        memo.put(key, digest)
+    return str(digest)
 
 
-class WeightFile(Mapping[str, Array]):
+class WeightFile(Weights):
     """The tensors of a safetensors file or a torch state dict, each read when it is asked for."""
 
     def __init__(self, path: Path) -> None:

@@ -3,7 +3,7 @@
 import re
 import threading
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -14,9 +14,11 @@ import torch
 import torchvision
 from torch import nn
 
+from howdeep_extractor.models.networks import Network, Trainable
 from howdeep_extractor.models.outline import Outline
 from howdeep_extractor.models.tracing import trace_layers
-from howdeep_extractor.models.weights import Array
+from howdeep_extractor.models.watching import Watched, freeze_through
+from howdeep_extractor.models.weights import Weights
 from howdeep_proto.errors import InputError, NotFoundError, TooLargeError, listing, suggestion
 from howdeep_proto.limits import MAX_MODEL_PARAMETERS
 from howdeep_proto.options.features import InputFormat
@@ -72,23 +74,21 @@ def full_name(architecture: str) -> str:
 
 
 def _published(architecture: str) -> tuple[InputFormat, str | None]:
+    """Its own preprocessing, and where its weights are."""
     library, name = _locate(architecture)
     if library == TORCHVISION:
         weights = torchvision.models.get_model_weights(name).DEFAULT
-        steps = weights.transforms()
-        size, interpolation = steps.crop_size[0], steps.interpolation.value
-        input = InputFormat(size=size, interpolation=interpolation, mean=steps.mean, std=steps.std)
-        return input, weights.url
-    config = _timm_config(name)
-    channels, height, width = config.input_size
-    if (channels, height) != (3, width):
-        raise InputError(f"{architecture} does not take square colour images. Choose another.")
-    input = InputFormat(
-        size=height, interpolation=config.interpolation, mean=config.mean, std=config.std
-    )
-    if config.hf_hub_id:
-        return input, f"{config.hf_hub_id}/{config.hf_hub_filename or 'model.safetensors'}"
-    return input, config.url or None
+        config, weights_at = weights.transforms(), weights.url
+        size, interpolation = config.crop_size[0], config.interpolation.value
+    else:
+        config = _timm_config(name)
+        (channels, size, width), interpolation = config.input_size, config.interpolation
+        if (channels, size) != (3, width):
+            raise InputError(f"{architecture} does not take square colour images. Choose another.")
+        on_hub = f"{config.hf_hub_id}/{config.hf_hub_filename or 'model.safetensors'}"
+        weights_at = on_hub if config.hf_hub_id else config.url or None
+    input = InputFormat(size=size, interpolation=interpolation, mean=config.mean, std=config.std)
+    return input, weights_at
 
 
 def outline(architecture: str, classes: int | None, also_known: Iterable[str]) -> Outline:
@@ -161,7 +161,7 @@ def classifier_keys(architecture: str) -> list[str]:
     return [key for key, tensor in state.items() if tensor.shape[:1] == (telltale,)]
 
 
-def with_weights(architecture: str, classes: int | None, weights: Mapping[str, Array]) -> nn.Module:
+def with_weights(architecture: str, classes: int | None, weights: Weights) -> nn.Module:
     """Refuses weights that would leave any part of the network random, or go unused."""
     network = untrained(architecture, classes=classes)
     wanted = network.state_dict()
@@ -181,3 +181,15 @@ def with_weights(architecture: str, classes: int | None, weights: Mapping[str, A
     tensors = {key: torch.tensor(weights[key]) for key in wanted if key in weights}
     network.load_state_dict(tensors, strict=False)
     return network
+
+
+def trainable(network: Network, freeze: str | None, seed: int) -> Trainable:
+    architecture, input = network.architecture, network.outline.input
+    whole = untrained(architecture.name, seed, classes=2)
+    head_keys, start = classifier_keys(architecture.name), architecture.build(network).state_dict()
+    body = {key: start[key] for key in whole.state_dict() if key not in head_keys}
+    whole.load_state_dict(body, strict=False)
+    if freeze:
+        freeze_through(freeze, whole, input)
+    head = [whole.get_parameter(key) for key in head_keys]
+    return Trainable(Watched(nn.Identity(), input), whole, head, whole)

@@ -1,8 +1,8 @@
-"""Turns concurrent requests into batches for one engine.
+"""Turns concurrent requests into batches for one engine, which runs one in each lane (a thread).
 
 A batch is whatever is waiting, with no timer. The order is self-clocked fair queueing: the n-th
-image of a request is due n steps after the request arrived, so a short request overtakes a long
-one and neither starves.
+image of a request is due n ticks after the request arrived, and the clock jumps to whatever is
+being served. So a short request overtakes a long one and neither starves.
 """
 
 import math
@@ -26,8 +26,8 @@ class Work:
     """One image to compute. Requests that want the same `key` at once share one."""
 
     key: Hashable
-    plan: Hashable
-    """Only work of one plan can share a batch."""
+    group: Hashable
+    """Only work of one group can share a batch."""
     payload: Any
     result: Future[Any] = field(default_factory=Future)
     taken: bool = False
@@ -35,6 +35,8 @@ class Work:
 
 @dataclass(eq=False)
 class _Chunk:
+    """A part of one request that stays together in a batch."""
+
     due: int
     owner: object
     work: list[Work]
@@ -43,29 +45,30 @@ class _Chunk:
 class Batcher:
     def __init__(self, compute: Callable[[list[Work]], list[Any]], lanes: int, size: int) -> None:
         """`compute` gives a result or an exception for each piece of work."""
-        self._compute, self._lanes, self._size = compute, lanes, size
+        self._compute, self._lanes, self._batch_size = compute, lanes, size
         # Lasting threads: CUDA's streams and convolution plans belong to the thread that made them.
         self._threads = ThreadPoolExecutor(lanes, "howdeep-lane")
-        self._too_many, self._shrunk_until = 0, 0.0
+        self._size_that_failed, self._shrunk_until = 0, 0.0
         self._lock = threading.Lock()
         self._queue: list[_Chunk] = []
-        self._known: WeakValueDictionary[Hashable, Work] = WeakValueDictionary()
-        self._clock = self._running = self._busy_lanes = 0
+        self._unfinished: WeakValueDictionary[Hashable, Work] = WeakValueDictionary()
+        self._clock = self._images_running = self._busy_lanes = 0
 
     def submit(self, owner: object, wanted: Sequence[Work]) -> list[Work]:
         """The work to wait for, in order: the given piece, or an equal one that is under way."""
         with self._lock:
-            shared = [self._known.setdefault(work.key, work) for work in wanted]
+            shared = [self._unfinished.setdefault(work.key, work) for work in wanted]
             # Work that waits in a long request's queue is queued again here, so it is not held up.
             waiting = [work for work in dict.fromkeys(shared) if not work.taken]
-            rounds = math.ceil(len(waiting) / (self._lanes * self._size))
-            parts = min(len(waiting), rounds * self._lanes)
-            for part in range(parts):
-                start, end = (len(waiting) * edge // parts for edge in (part, part + 1))
+            # Even chunks, as many for each lane, so that the lanes finish together.
+            chunks_per_lane = math.ceil(len(waiting) / (self._lanes * self._batch_size))
+            chunks = min(len(waiting), chunks_per_lane * self._lanes)
+            for i in range(chunks):
+                start, end = len(waiting) * i // chunks, len(waiting) * (i + 1) // chunks
                 chunk = _Chunk(self._clock + end, owner, waiting[start:end])
                 insort(self._queue, chunk, key=lambda queued: queued.due)
             metrics.QUEUED.inc(len(waiting))
-            for _ in range(min(parts, self._lanes - self._busy_lanes)):
+            for _ in range(min(chunks, self._lanes - self._busy_lanes)):
                 self._busy_lanes += 1
                 self._threads.submit(self._drive_lane)
         return shared
@@ -73,53 +76,59 @@ class Batcher:
     def withdraw(self, owner: object) -> None:
         """Drops the work that has not started, unless another request wants it too."""
         with self._lock:
-            metrics.QUEUED.dec(
-                sum(len(chunk.work) for chunk in self._queue if chunk.owner is owner)
-            )
-            self._queue = [chunk for chunk in self._queue if chunk.owner is not owner]
+            self._dequeue({chunk for chunk in self._queue if chunk.owner is owner})
+
+    def _dequeue(self, chunks: set[_Chunk]) -> None:
+        self._queue = [chunk for chunk in self._queue if chunk not in chunks]
+        metrics.QUEUED.dec(sum(len(chunk.work) for chunk in chunks))
 
     def _drive_lane(self) -> None:
-        finished = 0
-        while batch := self._take(finished):
-            for work, result in zip(batch, self._compute_shrinking(batch), strict=True):
-                with self._lock:
-                    self._known.pop(work.key, None)
-                failed = isinstance(result, Exception)
-                (work.result.set_exception if failed else work.result.set_result)(result)
-            finished = len(batch)
-
-    def _take(self, finished: int) -> list[Work]:
-        with self._lock:
-            self._running -= finished
-            # A fair share: one lane with all the work would leave the others idle.
-            outstanding = self._running + sum(len(chunk.work) for chunk in self._queue)
-            room = min(self._size, math.ceil(outstanding / self._lanes))
-            batch: list[Work] = []
-            left = []
-            for chunk in self._queue:
-                fits = len(batch) + len(chunk.work) <= room
-                if batch and not (fits and chunk.work[0].plan == batch[0].plan):
-                    left.append(chunk)
-                    continue
+        batch: list[Work] = []
+        while True:
+            with self._lock:
+                self._images_running -= len(batch)
+                batch = self._take_batch()
+                self._images_running += len(batch)
                 if not batch:
-                    self._clock = max(self._clock, chunk.due)
-                metrics.QUEUED.dec(len(chunk.work))
-                for work in chunk.work:
-                    if not work.taken:
-                        work.taken = True
-                        batch.append(work)
-            self._queue = left
-            self._running += len(batch)
-            self._busy_lanes -= not batch
-            return batch
+                    self._busy_lanes -= 1
+                    return
+            for work, result in zip(batch, self._compute_in_parts(batch), strict=True):
+                with self._lock:
+                    self._unfinished.pop(work.key, None)
+                if isinstance(result, Exception):
+                    work.result.set_exception(result)
+                else:
+                    work.result.set_result(result)
 
-    def _compute_shrinking(self, batch: list[Work]) -> list[Any]:
-        if len(batch) < self._too_many or time.monotonic() >= self._shrunk_until:
+    def _take_batch(self) -> list[Work]:
+        """The chunk that is due first, and as many later ones of its group as fit."""
+        # No more than a fair share: one lane with all the work would leave the others idle.
+        outstanding = self._images_running + sum(len(chunk.work) for chunk in self._queue)
+        room = min(self._batch_size, math.ceil(outstanding / self._lanes))
+        batch: list[Work] = []
+        served = set()
+        for chunk in self._queue:
+            if not batch:
+                self._clock = max(self._clock, chunk.due)
+            elif len(batch) + len(chunk.work) > room or chunk.work[0].group != batch[0].group:
+                continue
+            served.add(chunk)
+            for work in chunk.work:
+                if not work.taken:  # Else it went with another request's chunk.
+                    work.taken = True
+                    batch.append(work)
+        self._dequeue(served)
+        return batch
+
+    def _compute_in_parts(self, batch: list[Work]) -> list[Any]:
+        """Whole if it fits in memory, else in halves."""
+        if len(batch) < self._size_that_failed or time.monotonic() >= self._shrunk_until:
             try:
                 return self._compute(batch)
             except Exception as error:
                 if not isinstance(error, MemoryError) or len(batch) == 1:
                     return [error] * len(batch)
-                self._too_many, self._shrunk_until = len(batch), time.monotonic() + SHRUNK_SECONDS
+                self._size_that_failed = len(batch)
+                self._shrunk_until = time.monotonic() + SHRUNK_SECONDS
         half = len(batch) // 2
-        return self._compute_shrinking(batch[:half]) + self._compute_shrinking(batch[half:])
+        return self._compute_in_parts(batch[:half]) + self._compute_in_parts(batch[half:])

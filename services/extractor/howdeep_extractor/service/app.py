@@ -7,7 +7,6 @@ from typing import Annotated
 
 from anyio.to_thread import current_default_thread_limiter
 from fastapi import FastAPI, Form, Query, Response, UploadFile
-from fastapi.responses import JSONResponse
 from PIL import Image
 from pydantic import Field
 
@@ -77,22 +76,18 @@ def create_app(settings: Settings) -> FastAPI:
     def trained_on(model: str) -> TrainingImages:
         return TrainingImages(fingerprints=extractor.trained_on(model))
 
-    @app.get(
-        "/models/{model}/layers/{layer}/units",
-        summary="The sampled positions",
-        response_model=SampledUnits,
-    )
+    @app.get("/models/{model}/layers/{layer}/units", summary="The sampled positions")
     def sampled_units(
         model: str,
         layer: str,
         units: Annotated[int, Query(ge=1, le=limits.MAX_SAMPLED_UNITS)] = 4096,
         seed: Seed = 0,
-    ) -> Response:
+    ) -> SampledUnits:
         spec = FeatureSpec.checked(model=model, layers=layer, units=units, seed=seed)
         if len(spec.layers) != 1:
             raise InputError(f"{layer!r} is not one layer. Ask for each by itself.")
-        [tap] = extractor.plan(spec).taps.values()
-        return JSONResponse({"indices": tap.indices().tolist()})
+        [tap] = extractor.resolve(spec).taps.values()
+        return SampledUnits(indices=tap.indices().tolist())
 
     @app.post(
         "/preview",

@@ -2,6 +2,7 @@
 
 import asyncio
 import io
+import re
 import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import ExitStack, contextmanager
@@ -99,15 +100,14 @@ def add_features_route(app: FastAPI, extractor: Extractor) -> None:
         with ExitStack() as until_computed:
 
             def start() -> Extraction:
-                uploads = [
-                    Upload.of(f.filename or "", partial(read_upload, f)) for f in form.images
-                ]
+                files = form.images
+                uploads = [Upload.of(f.filename or "", partial(read_upload, f)) for f in files]
                 uploads += [Upload(digest, digest) for digest in digests]
-                return until_computed.enter_context(extractor.start(uploads, plan, form.skip_bad))
+                return until_computed.enter_context(extractor.start(uploads, spec, form.skip_bad))
 
             with _timed("lookup", timings):
-                plan = await run_in_threadpool(extractor.plan, form)
-                size = plan.bytes_per_image * (len(form.images) + len(digests))
+                spec = await run_in_threadpool(extractor.resolve, form)
+                size = spec.bytes_per_image * (len(form.images) + len(digests))
                 growth = _JSON_GROWTH if format == wire.JSON else 1
                 until_sent.enter_context(budget.reserve(size * growth))
                 extraction = await run_in_threadpool(start)
@@ -140,12 +140,11 @@ def _reply_format(accept: str) -> str:
     """The format that the client prefers; JSON if it names none of ours."""
     weights = {}
     for entry in accept.lower().replace(" ", "").split(","):
-        kind, _, weight = entry.partition(";q=")
+        kind, weight = entry.partition(";")[0], re.search(r";q=([01]\.?[0-9]*)", entry)
         if kind in (wire.JSON, wire.NPZ, wire.PROTOBUF):
-            weights[kind] = (weight or "1").rstrip("0.")  # Weights from 0 to 1 sort as text.
-    return max(
-        (kind for kind in weights if weights[kind]), key=weights.__getitem__, default=wire.JSON
-    )
+            weights[kind] = float(weight[1]) if weight else 1.0
+    accepted = [kind for kind, weight in weights.items() if weight > 0]
+    return max(accepted, key=lambda kind: weights[kind], default=wire.JSON)
 
 
 @contextmanager

@@ -1,0 +1,30 @@
+"""Images to try an engine on, and how far two engines' numbers are apart."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from PIL import Image
+
+from howdeep_proto.arrays import Floats
+from howdeep_proto.images.pixels import Pixels
+
+
+def probe_images(count: int, size: int) -> Pixels:
+    """Seeded noise summed over scales, which like a photograph has structure at each of them."""
+    random = np.random.default_rng(0)
+
+    def noise(side: int) -> Pixels:
+        cells = Image.fromarray(random.integers(0, 256, (side, side, 3), np.uint8))
+        return np.asarray(cells.resize((size, size), Image.Resampling.BICUBIC))
+
+    means = np.array([np.mean([noise(side) for side in (3, 9, 27, 81)], 0) for _ in range(count)])
+    return np.asarray(np.clip(128 + 2 * (means - 128), 0, 255), np.uint8)
+
+
+def worst_error(found: Sequence[Floats], expected: Sequence[Floats]) -> float:
+    """The largest relative L2 error of any layer; infinite if a value is not finite."""
+    errors = [
+        np.linalg.norm(ours - theirs) / max(float(np.linalg.norm(theirs)), 1e-30)
+        for ours, theirs in zip(found, expected, strict=True)
+    ]
+    return float(np.max(errors)) if np.isfinite(errors).all() else np.inf

@@ -1,0 +1,132 @@
+"""The three kinds of architecture. Importing torch takes seconds, so each does it late."""
+
+from dataclasses import dataclass
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from howdeep_extractor.models import chains, own_models
+from howdeep_extractor.models.networks import Architecture, Network, Trainable
+from howdeep_extractor.models.outline import Outline
+from howdeep_extractor.models.own_models import Record
+from howdeep_extractor.models.weights import Weights
+from howdeep_extractor.sampling import Layer
+from howdeep_proto.errors import InputError
+from howdeep_proto.files.memo import Memo, key_of
+from howdeep_proto.options.features import InputFormat
+
+if TYPE_CHECKING:
+    from torch import nn
+
+
+class PixelControl(Architecture):
+    name = code = "pixels"
+    has_weights = False
+
+    def outline(self, home: Path) -> Outline:
+        plain = InputFormat(mean=(0, 0, 0), std=(1, 1, 1))
+        return Outline(input=plain, layers=(Layer(name=self.name, shape=chains.INPUT_SHAPE),))
+
+    def build(self, network: Network) -> "nn.Module":
+        raise InputError("`pixels` has no network. Name another model.")
+
+    def trainable(self, network: Network, freeze: str | None, seed: int) -> Trainable:
+        raise InputError("`pixels` has nothing to train. Name a network with --model.")
+
+    def adopt(self, weights: Weights) -> tuple[Record, Weights]:
+        raise InputError("`pixels` has no weights. Name a network with --like.")
+
+
+@dataclass(eq=False)
+class ChainArchitecture(Architecture):
+    """One of the paper's networks, which need no torch on a CPU."""
+
+    name: str
+    chain: chains.Chain
+    weights_at: str
+
+    @property
+    def code(self) -> str:
+        return f"{self.name} {chains.VERSION}"
+
+    def outline(self, home: Path) -> Outline:
+        layers = tuple(
+            Layer(name=step.name, shape=step.output(shape))
+            for step, shape in chains.with_inputs(self.chain)
+            if not isinstance(step, chains.Pool)
+        )
+        return Outline(layers=layers, weights_at=self.weights_at)
+
+    def build(self, network: Network) -> "nn.Module":
+        from howdeep_extractor.models import chain_modules
+
+        return chain_modules.build(self.chain, network)
+
+    def trainable(self, network: Network, freeze: str | None, seed: int) -> Trainable:
+        from howdeep_extractor.models import chain_modules
+
+        return chain_modules.trainable(self.chain, network, freeze)
+
+    def adopt(self, weights: Weights) -> tuple[Record, Weights]:
+        keys = chains.stored_keys(self.chain, {key: array.shape for key, array in weights.items()})
+        return Record(architecture=self.name), {name: weights[key] for name, key in keys.items()}
+
+
+@cache
+def zoo_versions() -> str:
+    return " ".join(f"{name}-{version(name)}" for name in ("timm", "torch", "torchvision"))
+
+
+@dataclass(frozen=True)
+class ZooArchitecture(Architecture):
+    """A timm or torchvision classifier."""
+
+    name: str
+    classes: int | None = None
+    """The outputs of an own model's classifier."""
+
+    @property
+    def code(self) -> str:
+        return f"{self.name} {zoo_versions()}"
+
+    def outline(self, home: Path) -> Outline:
+        memo, key = Memo(home / "outlines"), key_of(self.code, self.classes)
+        if stored := memo.get(key):
+            return Outline.model_validate(stored)
+        from howdeep_extractor.models import zoo
+
+        outline = zoo.outline(self.name, self.classes, [*BUILT_IN, *own_models.names(home)])
+        memo.put(key, outline.model_dump())
+        return outline
+
+    def build(self, network: Network) -> "nn.Module":
+        from howdeep_extractor.models import zoo
+
+        if network.seed is not None:
+            return zoo.untrained(self.name, network.seed)
+        if network.own_file:
+            return zoo.with_weights(self.name, self.classes, network.open_weights())
+        return zoo.pretrained(self.name, network.weights_file)
+
+    def trainable(self, network: Network, freeze: str | None, seed: int) -> Trainable:
+        from howdeep_extractor.models import zoo
+
+        return zoo.trainable(network, freeze, seed)
+
+    def adopt(self, weights: Weights) -> tuple[Record, Weights]:
+        from howdeep_extractor.models import zoo
+
+        name = zoo.full_name(self.name)
+        classes = next((len(weights[k]) for k in zoo.classifier_keys(name) if k in weights), 0)
+        zoo.with_weights(name, classes, weights)
+        return Record(architecture=name, classes=classes), weights
+
+
+_ALEXNET_URL = "https://download.pytorch.org/models/alexnet-owt-7be5be79.pth"
+BUILT_IN: dict[str, Architecture] = {
+    "vgg16": ChainArchitecture("vgg16", chains.VGG16, "timm/vgg16.tv_in1k/model.safetensors"),
+    "vgg19": ChainArchitecture("vgg19", chains.VGG19, "timm/vgg19.tv_in1k/model.safetensors"),
+    "alexnet": ChainArchitecture("alexnet", chains.ALEXNET, _ALEXNET_URL),
+    "pixels": PixelControl(),
+}
