@@ -71,7 +71,12 @@ class Server:
         with open(self._log.name) as file:  # noqa: PTH123
             return file.read()
 
-    __enter__ = start
+    def __enter__(self):
+        try:
+            return self.start()
+        except BaseException:
+            self._log.close()
+            raise
 
     def __exit__(self, *error):
         self.kill()

@@ -8,8 +8,9 @@ from cyclopts import App, Parameter
 
 from howdeep.commands.flags import Flattened, Port
 from howdeep.commands.terminal import stdout
+from howdeep.overwriting import refuse_to_replace
 from howdeep_proto.errors import InputError
-from howdeep_proto.files.outputs import new_file, refuse_to_replace
+from howdeep_proto.files.outputs import new_file
 from howdeep_proto.options.experiment import ExportOptions, PageOptions, TaskOptions
 
 app = App(name="experiment", help="Run the experiment in browsers and export its trials.")
@@ -73,18 +74,13 @@ def export(
     left_out
         A CSV file for the practice, interrupted and mistimed trials.
     """
-    from howdeep_experiment.session.database import find_database
     from howdeep_experiment.session.export import export_study
     from howdeep_proto.files.tables import write_csv
 
     paths = [path.resolve() for path in (out, participants, left_out) if path]
-    # The ending keeps a slip of the hand from replacing the study itself.
     if len(set(paths)) < len(paths) or any(path.suffix.lower() != ".csv" for path in paths):
         raise InputError("Each table needs a file of its own whose name ends in .csv.")
-    database = find_database(study)
-    if database.resolve() in paths:
-        raise InputError(f"{str(database)!r} is the study itself. Name another file to write.")
-    tables = export_study(database, options or ExportOptions())
+    tables = export_study(study, options or ExportOptions())
     named = {out: tables.trials, participants: tables.participants, left_out: tables.left_out}
     wanted = {path: table for path, table in named.items() if path}
     for path, table in wanted.items():

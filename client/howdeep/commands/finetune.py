@@ -9,11 +9,9 @@ from howdeep_proto.images.folders import scan_folder
 from howdeep_proto.options.finetune import FinetuneOptions
 from howdeep_proto.settings import Settings
 
-_DEFAULTS = FinetuneOptions()
-
 
 def finetune(
-    train: Path, /, *, name: str, options: Annotated[FinetuneOptions, Flattened] = _DEFAULTS
+    train: Path, /, *, name: str, options: Annotated[FinetuneOptions | None, Flattened] = None
 ) -> None:
     """Train a network on two classes. After an interruption, the same command resumes.
 
@@ -27,7 +25,7 @@ def finetune(
     from howdeep_extractor.finetune import finetuning, training
 
     with show_progress() as progress:
-        images = scan_folder(train).images
+        images, options = scan_folder(train).images, options or FinetuneOptions()
         history = finetuning.finetune(images, name, options, Settings(), progress)
     best = training.best_epoch(history)
     accuracy = history[best - 1].validation_accuracy

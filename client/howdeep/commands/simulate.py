@@ -9,10 +9,11 @@ from cyclopts import Parameter, validators
 
 from howdeep.commands.flags import ExtractorUrl, Flattened
 from howdeep.commands.terminal import print_table, show_progress, stdout
+from howdeep.overwriting import refuse_to_replace
 from howdeep.sources import open_source, require_full_install
 from howdeep_proto.contract.source import FeatureSource
 from howdeep_proto.errors import InputError, listing
-from howdeep_proto.files.outputs import new_file, refuse_to_replace
+from howdeep_proto.files.outputs import new_file
 from howdeep_proto.files.tables import write_csv
 from howdeep_proto.images.folders import scan_folder
 from howdeep_proto.options.features import FeatureSpec, Preprocessing

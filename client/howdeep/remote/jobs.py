@@ -18,13 +18,7 @@ from howdeep.remote.connection import Connection, error_for
 from howdeep_proto import limits
 from howdeep_proto.analysis_folder import new_analysis_folder, read_results
 from howdeep_proto.contract.jobs import ANALYSIS_SERVICE, Digests, Job, JobList, Submission
-from howdeep_proto.errors import (
-    ConflictError,
-    HowdeepError,
-    InputError,
-    NotFoundError,
-    UnavailableError,
-)
+from howdeep_proto.errors import ConflictError, InputError, NotFoundError, UnavailableError
 from howdeep_proto.images.folders import ImageFile, TrialFiles, read_file
 from howdeep_proto.message import Message
 from howdeep_proto.options.analysis import AnalysisOptions
@@ -64,7 +58,8 @@ class JobClient:
         return Job(**retrying(self._post, "/jobs", submission))
 
     def _post(self, path: str, message: Message) -> Any:
-        return self._connection.json("POST", path, json=message.model_dump(mode="json"))
+        body, headers = message.model_dump_json(), {"Content-Type": "application/json"}
+        return self._connection.json("POST", path, content=body, headers=headers)
 
     def _upload_lacking(self, files: Mapping[str, Path], progress: Progress) -> None:
         digests = Digests(**self._post("/uploads/lacking", Digests(digests=list(files)))).digests
@@ -106,7 +101,7 @@ class JobClient:
             # It drops `..`, roots and drives from names and makes no links, so nothing gets out.
             ZipFile(io.BytesIO(data)).extractall(draft)
         except BadZipFile as error:
-            raise HowdeepError(
+            raise ConflictError(
                 f"The results of {job} are damaged ({error}). Delete the job and submit it again."
             ) from error
         read_results(draft)

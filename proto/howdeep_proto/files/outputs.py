@@ -1,7 +1,7 @@
 """Outputs appear whole or not at all."""
 
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -25,12 +25,6 @@ def new_file(target: Path) -> Iterator[Path]:
     with _beside(target) as scratch:
         yield scratch / target.name
         (scratch / target.name).replace(target)
-
-
-def refuse_to_replace(target: Path, is_ours: Callable[[list[bytes]], bool]) -> None:
-    """For tables whose likely name is that of real data. `is_ours` gets the file's lines."""
-    if target.is_file() and (lines := target.read_bytes().splitlines()) and not is_ours(lines):
-        raise InputError(f"{str(target)!r} holds other data. Name another file, or delete it.")
 
 
 @contextmanager

@@ -9,15 +9,7 @@ from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from howdeep_proto import limits
-from howdeep_proto.errors import (
-    BusyError,
-    ForbiddenError,
-    HowdeepError,
-    InputError,
-    TooLargeError,
-    UnauthorizedError,
-)
+from howdeep_proto import errors, limits
 from howdeep_proto.settings import Settings
 
 PROBE_PATHS = ("/health", "/ready")
@@ -71,9 +63,9 @@ class Gate:
                 self._check_key(headers)
             if scope["method"] == "POST" and scope["query_string"]:
                 # Ignoring `?seed=3` would be a quietly wrong number.
-                raise InputError("Options of a POST go in its body, not in the URL.")
+                raise errors.InputError("Options of a POST go in its body, not in the URL.")
             size = self._admit(headers) if scope["method"] in ("POST", "PUT") else None
-        except HowdeepError as error:
+        except errors.HowdeepError as error:
             return await error_reply(error.status, str(error))(scope, receive, send)
         try:
             await self._app(scope, _giving_up_on_silence(receive), send)
@@ -85,7 +77,7 @@ class Gate:
         """Keeps web pages out: they can post to localhost, or point a name of theirs at it."""
         host, origin = headers.get("host", "").lower(), headers.get("origin")
         if origin is not None and origin.lower().partition("://")[2] != host:
-            raise ForbiddenError(f"Requests from the web page {origin!r} are refused.")
+            raise errors.ForbiddenError(f"Requests from the web page {origin!r} are refused.")
         allowed = [name.lower() for name in self._settings.allowed_hosts]
         if self._settings.api_key and (not allowed or "*" in allowed):
             return  # A page that borrows a name still lacks the key.
@@ -94,7 +86,7 @@ class Gate:
         except ValueError:
             name = ""
         if not is_loopback(name) and name not in allowed:
-            raise ForbiddenError(f"Unknown host {host!r}. Add it to HOWDEEP_ALLOWED_HOSTS.")
+            raise errors.ForbiddenError(f"Unknown host {host!r}. Add it to HOWDEEP_ALLOWED_HOSTS.")
 
     def _check_key(self, headers: Headers) -> None:
         if self._settings.api_key is None:
@@ -103,7 +95,7 @@ class Gate:
         expected = self._settings.api_key.get_secret_value().encode()
         if scheme.lower() != b"bearer" or not secrets.compare_digest(key, expected):
             fault = "The key is wrong" if key else "This service needs its key"
-            raise UnauthorizedError(
+            raise errors.UnauthorizedError(
                 f"{fault}: set HOWDEEP_API_KEY, or send the header 'Authorization: Bearer KEY'."
             )
 
@@ -111,12 +103,12 @@ class Gate:
         size_if_unstated = limits.MAX_BODY_BYTES if "transfer-encoding" in headers else 0
         size = int(headers.get("content-length", size_if_unstated))
         if size > limits.MAX_BODY_BYTES:
-            raise TooLargeError(
+            raise errors.TooLargeError(
                 f"The request has {size // limits.MEGABYTE} MB, over the limit of "
                 f"{limits.MAX_BODY_BYTES // limits.MEGABYTE} MB. Send it in parts."
             )
         requests, held = len(self._open_bodies), sum(self._open_bodies)
         if requests >= limits.MAX_OPEN_REQUESTS or held + size > limits.MAX_OPEN_BODY_BYTES:
-            raise BusyError("The queue is full. Try again after Retry-After seconds.")
+            raise errors.BusyError("The queue is full. Try again after Retry-After seconds.")
         self._open_bodies.append(size)
         return size

@@ -19,7 +19,7 @@ from howdeep_proto.server.gate import Gate, error_reply
 from howdeep_proto.server.monitoring import Monitor
 from howdeep_proto.settings import Settings
 
-DRAIN_SECONDS = 120
+DRAIN_S = 120
 _NO_TELEMETRY: Any = {"auto_configure": False, "tracing": False, "metrics": False, "logs": False}
 
 
@@ -104,10 +104,5 @@ def run(app: FastAPI, host: str, port: int) -> None:
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("howdeep").setLevel(logging.INFO)
     uvicorn.run(
-        app,
-        host=host,
-        port=port,
-        access_log=False,
-        ws="none",
-        timeout_graceful_shutdown=DRAIN_SECONDS,
+        app, host=host, port=port, access_log=False, ws="none", timeout_graceful_shutdown=DRAIN_S
     )

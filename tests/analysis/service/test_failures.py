@@ -47,7 +47,7 @@ def impatient_worker(home, **env):
     """With waits of seconds in place of minutes."""
     worker = service("analysis", HOWDEEP_HOME=home, **env)
     script = (
-        "from howdeep_analysis import job_queue; from howdeep.cli import main;"
+        "from howdeep_analysis.service import job_queue; from howdeep.cli import main;"
         "job_queue.ROUND_S, job_queue.MAX_RESUMES = 0.3, 2; main()"
     )
     worker.command[: len(HOWDEEP)] = [sys.executable, "-c", script]

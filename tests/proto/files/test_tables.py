@@ -4,7 +4,10 @@ import pandas as pd
 from hypothesis import example, given
 from hypothesis import strategies as st
 
+from howdeep_analysis.trials.reader import read_trials
 from howdeep_proto.files.tables import escape, read_csv, write_csv
+from howdeep_proto.images.folders import ImageFile
+from howdeep_proto.options.trials import TrialOptions
 
 TEXT = st.text(st.sampled_from("=+-@'\"\t\r\n ,;1.eaé"), max_size=6)
 
@@ -27,9 +30,10 @@ def test_ordinary_cells_are_untouched():
     assert escape("-1+cmd") == "'-1+cmd"
 
 
-def test_trial_reader_undoes_the_escape(read, tmp_path):
+def test_trial_reader_undoes_the_escape(tmp_path):
     names = ["=a/1.jpg", "animal/@2.jpg"]
     write_csv(pd.DataFrame({"participant": "-x", "image": names, "correct": 1}), tmp_path / "t")
-    table = read((tmp_path / "t").read_bytes(), names).table
+    images = [ImageFile(name, tmp_path / "unread") for name in names]
+    table = read_trials(tmp_path / "t", TrialOptions(), images).table
     assert table["image"].tolist() == names
     assert set(table["participant"]) == {"-x"}

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from howdeep_experiment.session.database import transaction
+from howdeep_experiment.session.database import find_database, transaction
 from howdeep_experiment.session.fixed_settings import rebuilt_folder, stored_task
 from howdeep_experiment.stimuli.stimulus_folder import PRACTICE
 from howdeep_proto.options.experiment import ExportOptions
@@ -51,7 +51,7 @@ class Export:
 
 
 def export_study(path: Path, options: ExportOptions) -> Export:
-    with transaction(path) as db:
+    with transaction(find_database(path)) as db:
         if folder := rebuilt_folder(db):
             log.warning(
                 "%s now holds other stimuli than people saw. Before you analyse these trials, "

@@ -9,15 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from random import SystemRandom
 
+from howdeep_experiment.session import exchange
 from howdeep_experiment.session.database import find_database, transaction
-from howdeep_experiment.session.exchange import (
-    BlockScore,
-    Completion,
-    Result,
-    Standing,
-    Trial,
-    Welcome,
-)
 from howdeep_experiment.session.fixed_settings import fix_settings
 from howdeep_experiment.session.schedule import assign_keys, plan_trials
 from howdeep_experiment.stimuli.stimulus_folder import PRACTICE, read_images, read_index
@@ -59,7 +52,7 @@ class Study:
         def classes(is_target: bool) -> str:
             return " or ".join(sorted({s.label for s in stimuli if s.is_target == is_target}))
 
-        self.welcome = Welcome(
+        self.welcome = exchange.Welcome(
             study=study_id,
             id_parameters=page.id_parameter,
             consent=consent,
@@ -91,7 +84,7 @@ class Study:
                     "the researchers to release it."
                 )
 
-    def record(self, token: str, results: Sequence[Result]) -> None:
+    def record(self, token: str, results: Sequence[exchange.Result]) -> None:
         """The first result of a trial stands, so sending one again is harmless."""
         with self._transaction() as db:
             person = _person(db, token)
@@ -104,7 +97,7 @@ class Study:
                 (person["id"],),
             )
 
-    def standing(self, token: str) -> Standing:
+    def standing(self, token: str) -> exchange.Standing:
         with self._transaction() as db:
             person = _person(db, token)
             query = "SELECT * FROM trials WHERE participant = ? ORDER BY number"
@@ -113,16 +106,16 @@ class Study:
         block = to_go[0]["block"] if to_go else None
         last_block = self._task.blocks if block is None else block - 1
         last = [trial for trial in trials if trial["block"] == last_block]
-        score = BlockScore(
+        score = exchange.BlockScore(
             correct=sum(trial["correct"] == 1 for trial in last),
             answered=sum(trial["outcome"] == "answered" for trial in last),
             timeouts=sum(trial["outcome"] == "timeout" for trial in last),
         )
         url = self._page.completion_url
-        completion = Completion(
+        completion = exchange.Completion(
             code=self._page.completion_code or person["code"], url=str(url) if url else None
         )
-        return Standing(
+        return exchange.Standing(
             target_key=person["target_key"],
             distractor_key=person["distractor_key"],
             block=block,
@@ -164,7 +157,7 @@ class Study:
             ((participant, number, *trial) for number, trial in enumerate(plan, 1)),
         )
 
-    def _record(self, db: sqlite3.Connection, person: sqlite3.Row, result: Result) -> None:
+    def _record(self, db: sqlite3.Connection, person: sqlite3.Row, result: exchange.Result) -> None:
         query = "SELECT * FROM trials WHERE participant = ? AND number = ?"
         trial = db.execute(query, (person["id"], result.number)).fetchone()
         if trial is None:
@@ -183,9 +176,9 @@ class Study:
         is_target = self._stimuli[trial["image"]].is_target
         return str(person["target_key" if is_target else "distractor_key"])
 
-    def _for_page(self, trial: sqlite3.Row, person: sqlite3.Row) -> Trial:
+    def _for_page(self, trial: sqlite3.Row, person: sqlite3.Row) -> exchange.Trial:
         practice = trial["block"] == PRACTICE
-        return Trial(
+        return exchange.Trial(
             number=trial["number"],
             image=self._stimuli[trial["image"]].sha256,
             fixation_ms=trial["fixation_ms"],
