@@ -41,7 +41,7 @@ for position, (name, (target, summary)) in enumerate(COMMANDS.items()):
 def main() -> None:
     try:
         try:
-            app(exit_on_error=False, print_error=False)
+            app(sys.argv[1:], exit_on_error=False, print_error=False)
         except ModuleNotFoundError:  # Commands import the service packages only as they run.
             from howdeep.sources import require_full_install
 
