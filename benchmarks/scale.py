@@ -44,9 +44,9 @@ def measure(folder: Path, images: int, stimuli: int, layers: int) -> None:
         for stage, time_s in zip(starts, seconds, strict=True):
             print(f"| {run} | {stage} | {time_s:.1f} |", flush=True)
 
-    print(f"\nTaken for copies: {len(scores.leakage.removed)} of {images:,} unrelated images.")
+    print(f"\nTaken for copies: {len(scores.split.leakage.removed)} of {images:,} images.")
     for layer in scores.layers:
-        fit = layer.readout
+        fit = layer.readouts[0]
         print(f"{layer.layer.name}: accuracy {fit.accuracy:.3f}, C {fit.C:g}, {fit.converged=}")
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     print(f"Peak memory: {peak / (1e9 if sys.platform == 'darwin' else 1e9 / 1024):.2f} GB")

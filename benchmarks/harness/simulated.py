@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from howdeep_analysis.scoring.model_scores import LabelledImages
+from howdeep_analysis.scoring.split import LabelledImages
 from howdeep_proto.arrays import Floats
 from howdeep_proto.contract.features import FeatureBatch, LayerInfo, ModelInfo, Provenance
 from howdeep_proto.images.folders import ImageFile
-from howdeep_proto.options.features import FeatureSpec, InputFormat
+from howdeep_proto.options.features import FeatureSpec, InputFormat, LayerRef
 
 _FACTORS = 512
 
@@ -49,10 +49,11 @@ class SimulatedSource:
         self.layers = layers
 
     def describe(self, model: str, layers: Sequence[str] = ()) -> ModelInfo:
+        asked = [LayerRef.parse(name, "all", 0).name for name in layers]
         described = tuple(
             LayerInfo(name=name, shape=(layer.units,), depth=position / len(self.layers))
             for position, (name, layer) in enumerate(self.layers.items(), 1)
-            if name in layers or not layers
+            if name in asked or not asked
         )
         return ModelInfo(name=model, source="simulated", input=InputFormat(), layers=described)
 
@@ -74,7 +75,7 @@ class SimulatedSource:
                 digests=[image.sha256 for image in batch],
                 cached=[False] * len(batch),
                 features={
-                    name: self.layers[name.partition("@")[0]].features(is_target)
+                    name: self.layers[spec.layer_ref(name).name].features(is_target)
                     for name in spec.layers
                 },
             )
@@ -90,4 +91,4 @@ def write_images(folder: Path, count: int, seed: int) -> LabelledImages:
         noise = random.integers(0, 256, (12, 12, 3), dtype=np.uint8)
         Image.fromarray(noise).resize((48, 48)).save(folder / name)
         images.append(ImageFile(name, folder / name))
-    return LabelledImages(images, is_target)
+    return LabelledImages(images, is_target.astype(int))

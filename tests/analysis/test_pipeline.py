@@ -134,3 +134,9 @@ def test_jobs_in_threads_on_blobs_write_the_same_folder(study, finished, tmp_pat
 def test_no_two_steps_share_an_option_name():
     parts = AnalysisOptions.__bases__
     assert len(AnalysisOptions.model_fields) == sum(len(part.model_fields) for part in parts)
+
+
+def test_without_sampling_the_methods_claim_no_other_samples(study, tmp_path):
+    analysis = analyze(study.images, study.trials, out=tmp_path, **QUICK | {"units": "mean"})
+    assert "samples of units" not in (tmp_path / "methods.md").read_text()
+    assert set(analysis.controls["control"]) == {"shuffled"}

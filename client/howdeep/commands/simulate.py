@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import numpy as np
 from cyclopts import Parameter, validators
 
 from howdeep.commands.flags import ExtractorUrl, Flattened
@@ -12,12 +11,12 @@ from howdeep.commands.terminal import print_table, show_progress, stdout
 from howdeep.overwriting import refuse_to_replace
 from howdeep.sources import open_source, require_full_install
 from howdeep_proto.contract.source import FeatureSource
-from howdeep_proto.errors import InputError, listing
+from howdeep_proto.errors import InputError
 from howdeep_proto.files.outputs import new_file
 from howdeep_proto.files.tables import write_csv
-from howdeep_proto.images.folders import scan_folder
+from howdeep_proto.images.folders import folder_labels, scan_folder
 from howdeep_proto.options.features import FeatureSpec, Preprocessing
-from howdeep_proto.options.observers import Plan, Simulation
+from howdeep_proto.options.observers import PowerSimulation, Simulation
 from howdeep_proto.options.readout import ReadoutOptions
 from howdeep_proto.options.trials import TrialOptions
 from howdeep_proto.progress import Progress
@@ -25,9 +24,11 @@ from howdeep_proto.settings import Settings
 from howdeep_proto.task import Task
 
 if TYPE_CHECKING:
-    from howdeep_analysis.scoring.model_scores import LabelledImages, LayerScores
+    from howdeep_analysis.scoring.model_scores import LayerScores
+    from howdeep_analysis.scoring.split import LabelledImages
 
 WANTED_POWER = 0.8
+_HEADER = b"participant,image,label,correct,rt_ms,timeout"
 # Not the folds of `analyze`: their noise would be shared, and would point to the planted layer.
 _OBSERVERS_READOUT = ReadoutOptions(fold_seed=1)
 
@@ -65,24 +66,23 @@ def simulate(
         The trial table to write, as CSV.
     """
     require_full_install()
-    from howdeep_analysis.simulation.observers import SIMULATED
-    from howdeep_analysis.simulation.power import check_design, simulate_study
+    from howdeep_analysis.simulation.power import check_sizes, simulate_study
 
-    refuse_to_replace(out, lambda lines: all(SIMULATED.encode() in line for line in lines[1:]))
+    refuse_to_replace(out, _holds_only_simulated_trials)
     simulation = simulation or Simulation()
     with new_file(out) as draft, show_progress() as progress:
         stimuli = _stimuli(images, target)
-        check_design(len(stimuli.images), participants, simulation.sets)
+        check_sizes(len(stimuli.images), participants, simulation.sets)
         with open_source(extractor) as source:
             planted = _planted(source, _spec(model, pixels, layer), stimuli, progress)
-        trials = simulate_study(stimuli, planted.readout.scores, participants, simulation)
+        trials = simulate_study(stimuli, planted.readouts[0].scores, participants, simulation)
         trials.insert(2, "label", trials["image"].map({i.name: i.label for i in stimuli.images}))
         trials["timeout"] = trials["correct"].isna()
         write_csv(trials.astype({"correct": "Int8", "rt_ms": "Int32", "timeout": "int8"}), draft)
     stdout.print(
         f"{participants} simulated observers who rely on {layer} of {model} did {len(trials):,} "
         f"trials and got {trials['correct'].mean():.1%} right. "
-        f"The layer itself gets {planted.readout.accuracy:.1%}. Wrote {out}"
+        f"The layer itself gets {planted.readouts[0].accuracy:.1%}. Wrote {out}"
     )
 
 
@@ -96,7 +96,7 @@ def power(
     model: _Model = "vgg16",
     target: _Target = "",
     extractor: ExtractorUrl = None,
-    plan: Annotated[Plan | None, Flattened, Parameter(group="Observers")] = None,
+    plan: Annotated[PowerSimulation | None, Flattened, Parameter(group="Observers")] = None,
     pixels: _Pixels = None,
 ) -> None:
     """How many participants does it take to tell a layer from the last one, on these stimuli?
@@ -109,9 +109,9 @@ def power(
         How many studies to simulate at each size.
     """
     require_full_install()
-    from howdeep_analysis.simulation.power import check_design, power_table
+    from howdeep_analysis.simulation.power import check_sizes, power_table
 
-    plan = plan or Plan()
+    plan = plan or PowerSimulation()
     try:
         sizes = sorted({int(size) for size in participants.split(",")})
     except ValueError:
@@ -119,10 +119,10 @@ def power(
     with show_progress() as progress:
         stimuli = _stimuli(images, target)
         for size in sizes:
-            check_design(len(stimuli.images), size, plan.sets)
+            check_sizes(len(stimuli.images), size, plan.sets)
         with open_source(extractor) as source:
             *earlier, last = (each.name for each in source.describe(model).layers)
-            if layer.partition("@")[0] not in earlier:
+            if _spec(model, pixels).layer_ref(layer).name not in earlier:
                 raise InputError(
                     f"--layer must come before {model}'s last layer, {last!r}; {layer!r} does not. "
                     f"`howdeep layers {model}` lists them."
@@ -165,16 +165,19 @@ def power(
 
 
 def _stimuli(folder: Path, target: str) -> "LabelledImages":
-    from howdeep_analysis.scoring.model_scores import LabelledImages
+    from howdeep_analysis.scoring.split import LabelledImages
 
     images = scan_folder(folder).images
-    if loose := [image.name for image in images if image.label is None]:
-        raise InputError(
-            f"The class of {listing(loose)} is unknown. Put the images in one sub-folder per class."
-        )
-    labels = [str(image.label) for image in images]
-    targets = Task.of(labels, TrialOptions.checked(target=target).target).targets
-    return LabelledImages(images, np.isin(labels, targets))
+    labels = folder_labels(images)
+    task = Task.of(labels, TrialOptions.checked(target=target).target)
+    return LabelledImages(images, task.right_answers(labels))
+
+
+def _holds_only_simulated_trials(lines: list[bytes]) -> bool:
+    from howdeep_analysis.simulation.observers import SIMULATED
+
+    header, *rows = (line.replace(b'"', b"") for line in lines)
+    return header == _HEADER and all(row.startswith(SIMULATED.encode()) for row in rows)
 
 
 def _spec(model: str, pixels: Preprocessing | None, *layers: str) -> FeatureSpec:
@@ -187,7 +190,7 @@ def _planted(
     if len(spec.layers) != 1:
         raise InputError(f"--layer takes one layer. `howdeep layers {spec.model}` lists them.")
     [planted] = _score(source, spec, stimuli, _OBSERVERS_READOUT, progress)
-    if not planted.readout.scores.any():
+    if not planted.readouts[0].scores.any():
         raise InputError(f"{spec.layers[0]!r} is the same for every image. Choose another --layer.")
     return planted
 

@@ -36,6 +36,6 @@ class Simulation(Observers):
     """Seed of the observers."""
 
 
-class Plan(Simulation):
+class PowerSimulation(Simulation):
     image_noise: _Amount = 1.0
     """Difficulty that the layer does not know. Real people have much, and it costs power."""

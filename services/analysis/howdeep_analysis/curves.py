@@ -3,12 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-import numpy as np
-from numpy.typing import NDArray
-
 from howdeep_analysis.agreement.results import Curve
-from howdeep_analysis.results import Control, Point
+from howdeep_analysis.readout.layer_scores import accuracy_of
+from howdeep_analysis.results import Point, Role
 from howdeep_analysis.scoring.model_scores import ModelScores
+from howdeep_proto.arrays import Doubles
 from howdeep_proto.contract.source import FeatureSource
 from howdeep_proto.errors import InputError, NotFoundError, listing, suggestion
 from howdeep_proto.options.analysis import AnalysisOptions
@@ -19,32 +18,34 @@ _SMALL_STUDY_IMAGES, _SMALL_STUDY_SEEDS = 2_500, 2
 
 
 @dataclass(frozen=True)
-class Network:
-    control: Control
+class ModelRun:
+    """One model's pass over the images."""
+
+    role: Role
     spec: FeatureSpec
     input: InputFormat
 
 
-def plan_networks(source: FeatureSource, options: AnalysisOptions) -> list[Network]:
+def plan_runs(source: FeatureSource, options: AnalysisOptions) -> list[ModelRun]:
     """The models with their layers, then the controls. Runs no network."""
     layers = _share_out_layers(source, options.model, options.layers)
-    wanted: list[tuple[Control, str, tuple[str, ...]]] = [
-        ("", model, layers[model]) for model in options.model
+    wanted: list[tuple[Role, str, tuple[str, ...]]] = [
+        (Role.MODEL, model, layers[model]) for model in options.model
     ]
     if options.pixels:
-        wanted.append(("pixels", "pixels", ()))
+        wanted.append((Role.PIXELS, "pixels", ()))
     if options.untrained:
         trained = [m for m in options.model if m != "pixels" and not m.startswith("untrained:")]
-        wanted += [("untrained", f"untrained:{model}", layers[model]) for model in trained]
+        wanted += [(Role.UNTRAINED, f"untrained:{model}", layers[model]) for model in trained]
     shared = options.model_dump(include={*Preprocessing.model_fields, "units", "seed"})
     return [
-        Network(
-            control,
+        ModelRun(
+            role,
             FeatureSpec(model=model, layers=names, **shared),
             source.describe(model, names).input,
         )
-        for control, model, names in wanted
-        if not (control and model in options.model)
+        for role, model, names in wanted
+        if role is Role.MODEL or model not in options.model
     ]
 
 
@@ -90,25 +91,24 @@ def extra_seeds(options: AnalysisOptions, images: int) -> list[int]:
     return [(options.seed + step) % 2**32 for step in range(1, count + 1)]
 
 
-def points_of(network: Network, scored: ModelScores) -> Iterator[tuple[Point, NDArray[np.float64]]]:
+def points_of(run: ModelRun, scored: ModelScores) -> Iterator[tuple[Point, Doubles]]:
     """Each point with its scores, curve by curve."""
-    seed = network.spec.seed
-    curves: list[tuple[Control, int]] = [(network.control, seed)]
-    if not network.control:
-        curves.append(("shuffled", seed))
-        curves += [("seed", other) for other in scored.layers[0].resampled]
-    for control, seed in curves:
+    curves = [(run.role, 0)]
+    if run.role is Role.MODEL:
+        curves.append((Role.SHUFFLED, 0))
+        curves += [(Role.SAMPLE, sample) for sample in range(1, len(scored.seeds))]
+    for role, sample in curves:
         for layer in scored.layers:
-            readout = layer.resampled[seed] if control == "seed" else layer.readout
-            scores = readout.shuffled if control == "shuffled" else readout.scores
+            readout = layer.readouts[sample]
+            scores = readout.shuffled if role is Role.SHUFFLED else readout.scores
             point = Point(
-                control=control,
-                model=network.spec.model,
+                control=role,
+                model=run.spec.model,
                 layer=layer.layer.name,
                 depth=layer.layer.depth,
-                seed=seed,
+                seed=scored.seeds[sample],
                 units=readout.units,
-                accuracy=float(np.mean(np.sign(scores) + 1) / 2),
+                accuracy=accuracy_of(scores),
                 C=readout.C,
                 converged=readout.converged,
             )
@@ -116,10 +116,5 @@ def points_of(network: Network, scored: ModelScores) -> Iterator[tuple[Point, ND
 
 
 def as_curve(point: Point) -> Curve:
-    suffix = {"shuffled": " (shuffled labels)", "seed": f" (seed {point.seed})"}
-    return Curve(
-        model=point.model + suffix.get(point.control, ""),
-        layer=point.layer,
-        depth=point.depth,
-        control=bool(point.control),
-    )
+    is_control = point.control is not Role.MODEL
+    return Curve(model=point.model, layer=point.layer, depth=point.depth, control=is_control)

@@ -5,17 +5,17 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
 import pandas as pd
 
 from howdeep_analysis.results import ImageSet
-from howdeep_analysis.scoring.model_scores import LabelledImages
+from howdeep_analysis.scoring.split import LabelledImages
 from howdeep_analysis.trials.reader import Trials, read_trials
 from howdeep_proto.errors import InputError, listing
-from howdeep_proto.images.folders import ImageFile, TrialFiles
+from howdeep_proto.images.folders import ImageFile, TrialFiles, folder_labels
 from howdeep_proto.options.analysis import AnalysisOptions
 from howdeep_proto.options.trials import TrialOptions
 from howdeep_proto.progress import Notify
+from howdeep_proto.task import TARGET, Task
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,12 @@ class Inputs:
     stimulus_set: ImageSet
     training_set: ImageSet | None
     audit: list[str]
+
+    @property
+    def people(self) -> pd.DataFrame:
+        """The trials, or if there are none, `image` and `score`."""
+        scores = self.images[["image"]].assign(score=self.images["human_score"])
+        return self.trials.table if len(self.trials.table) else scores
 
 
 def read_inputs(
@@ -45,14 +51,17 @@ def read_inputs(
     seen = [by_name[name] for name in trials.images["image"]]
     table = trials.images.assign(sha256=[image.sha256 for image in seen])
     first = ["image", "label", "human_score", "n_trials"]
-    stimuli = LabelledImages(seen, table["target"].to_numpy(bool))
-    stimulus_set = _image_set(stimuli, table["label"].tolist())
+    task, labels = trials.task, table["label"].tolist()
+    assert task, "Images were given, so their classes are known."
+    stimuli = LabelledImages(seen, task.right_answers(labels))
+    stimulus_set = _image_set(stimuli, labels)
     classes = [f"Stimuli: {stimulus_set}."]
     labelled = training_set = None
     if training is not None:
-        assert trials.task, "Images were given, so their classes are known."
-        labelled = _label_training(training, trials.task.targets)
-        training_set = _image_set(labelled, [str(image.label) for image in training])
+        labels = folder_labels(training)
+        _check_training_classes(labels, task)
+        labelled = LabelledImages(training, task.right_answers(labels))
+        training_set = _image_set(labelled, labels)
         classes.append(f"Training images: {training_set}.")
     for line in classes:
         notify(line)
@@ -71,34 +80,27 @@ def read_inputs(
     )
 
 
-def _label_training(images: Sequence[ImageFile], targets: Sequence[str]) -> LabelledImages:
-    if loose := [image.name for image in images if image.label is None]:
-        raise InputError(
-            f"The training images {listing(loose)} have no class. Put them in one sub-folder "
-            "per class."
-        )
-    classes = sorted({str(image.label) for image in images})
+def _check_training_classes(labels: list[str], task: Task) -> None:
+    classes = sorted(set(labels))
     known = {name.casefold() for name in classes}
     # Under another spelling, a target class would pass for a distractor.
-    if absent := [name for name in targets if name.casefold() not in known]:
+    if absent := [name for name in task.targets if name.casefold() not in known]:
         raise InputError(
             f"The training folder has no sub-folder for the target class {listing(absent)}, only "
             f"{listing(classes)}. Add or rename one."
         )
-    wanted = {name.casefold() for name in targets}
-    if known == wanted:
+    if (task.right_answers(classes) == TARGET).all():
         raise InputError(
             f"The training folder holds only targets ({listing(classes)}). Add a sub-folder of "
             "distractors."
         )
-    return LabelledImages(images, np.array([str(i.label).casefold() in wanted for i in images]))
 
 
 def _image_set(images: LabelledImages, labels: list[str]) -> ImageSet:
-    counts = sorted(Counter(zip(labels, images.is_target.tolist(), strict=True)).items())
+    counts = sorted(Counter(zip(labels, images.answers.tolist(), strict=True)).items())
     listed = "".join(f"{image.sha256}  {image.name}\n" for image in images.images)
     return ImageSet(
-        targets={label: count for (label, is_target), count in counts if is_target},
-        distractors={label: count for (label, is_target), count in counts if not is_target},
+        targets={label: count for (label, answer), count in counts if answer == TARGET},
+        distractors={label: count for (label, answer), count in counts if answer != TARGET},
         sha256=hashlib.sha256(listed.encode()).hexdigest(),
     )

@@ -4,27 +4,37 @@ Folders that users hold must keep opening: give a new field a default, and raise
 when an older howdeep could not read it.
 """
 
+from enum import StrEnum
 from typing import Any, Literal
 
 import pandas as pd
 
 from howdeep_analysis.agreement.results import Agreement, Estimate
-from howdeep_analysis.behavior.results import Behavior
+from howdeep_analysis.behavior.results import Behavior, RtHistogram
 from howdeep_proto.analysis_folder import FORMAT, FORMAT_VERSION
 from howdeep_proto.contract.features import Provenance
 from howdeep_proto.errors import listing
 from howdeep_proto.message import Message
 from howdeep_proto.options.features import InputFormat
 
-Control = Literal["", "pixels", "untrained", "shuffled", "seed"]
 OTHER_CORRELATIONS = ("rho_targets", "rho_distractors", "rho_unadjusted", "rho_rt", "paper_rho")
+
+
+class Role(StrEnum):
+    """Why a curve is there. The values stand in the `control` column."""
+
+    MODEL = ""
+    PIXELS = "pixels"
+    UNTRAINED = "untrained"
+    SHUFFLED = "shuffled"
+    SAMPLE = "seed"
+    """A model, on one of its samples of units."""
 
 
 class Point(Message):
     """The readout behind one point of a curve."""
 
-    control: Control
-    """Empty for a model that was asked for."""
+    control: Role
     model: str
     layer: str
     depth: float
@@ -55,14 +65,6 @@ class ImageSet(Message):
             f"{sum(classes.values()):,} {role} ({listing(classes, 8)})"
             for role, classes in (("targets", self.targets), ("distractors", self.distractors))
         )
-
-
-class RtHistogram(Message):
-    edges_ms: list[float]
-    correct: list[int]
-    wrong: list[int]
-    beyond: int
-    """Responses after the last edge."""
 
 
 class Thumbnail(Message):
@@ -126,16 +128,16 @@ def point_table(points: list[Point], agreement: Agreement) -> pd.DataFrame:
     verdicts = {verdict.model: verdict for verdict in agreement.verdicts}
     rows = []
     for point, layer in zip(points, agreement.layers, strict=True):
-        verdict = None if point.control else verdicts[point.model]
+        verdict = verdicts[point.model] if point.control is Role.MODEL else None
         found = verdict is not None and verdict.finding not in ("no_agreement", "undefined")
         row = point.model_dump(include={"control", "model", "layer", "depth", "accuracy"})
         row |= _with_interval("rho", layer.rho) | {"p_peak": layer.p_peak}
         row["peak"] = found and verdict is not None and point.layer == verdict.peak
         row["tied"] = found and verdict is not None and point.layer in verdict.tied
         for name in OTHER_CORRELATIONS:
-            row |= _with_interval(name, getattr(layer, name))
-        row["error_consistency"] = layer.error_consistency.value
-        rows.append(row | point.model_dump())
+            row |= _with_interval(name, layer.estimates[name])
+        row["error_consistency"] = layer.estimates["error_consistency"].value
+        rows.append(row | point.model_dump(mode="json"))
     table = pd.DataFrame(rows)
     # A column that is None throughout would not be numeric.
     return table.astype({name: float for name in table if table[name].isna().all()})

@@ -10,6 +10,8 @@ from scipy import stats
 from benchmarks.calibration import DESIGNS, WITHOUT_DROP, calibrate
 from howdeep_analysis.agreement.results import Agreement, Curve, Estimate
 from howdeep_analysis.agreement.summary import measure_agreement
+from howdeep_analysis.report.sentences import notes_on_people
+from howdeep_analysis.report.verdicts import with_sentences
 from howdeep_analysis.simulation.observers import deal_images, simulate_trials
 from howdeep_proto.errors import InputError
 from howdeep_proto.options.observers import Observers
@@ -42,7 +44,7 @@ def measure(people=TRIALS, **models):
     scores = [layer for layers in models.values() for layer in layers]
     result = measure_agreement(people, IMAGES, IS_TARGET, curves_of(models), scores, draws=200)
     assert Agreement.model_validate_json(result.model_dump_json()) == result
-    return result
+    return with_sentences(result)
 
 
 def test_each_correlation_is_scipys():
@@ -53,10 +55,10 @@ def test_each_correlation_is_scipys():
     said_target = TRIALS["correct"].where(target, 1 - TRIALS["correct"]).groupby(TRIALS["image"])
     for estimate, pair in [
         (layer.rho, (FAIR, human)),
-        (layer.rho_targets, (FAIR[IS_TARGET], human[IS_TARGET])),
-        (layer.rho_distractors, (FAIR[~IS_TARGET], human[~IS_TARGET])),
-        (layer.rho_unadjusted, (np.where(IS_TARGET, FAIR, -FAIR), said_target.mean())),
-        (layer.rho_rt, (FAIR, rt)),
+        (layer.estimates["rho_targets"], (FAIR[IS_TARGET], human[IS_TARGET])),
+        (layer.estimates["rho_distractors"], (FAIR[~IS_TARGET], human[~IS_TARGET])),
+        (layer.estimates["rho_unadjusted"], (np.where(IS_TARGET, FAIR, -FAIR), said_target.mean())),
+        (layer.estimates["rho_rt"], (FAIR, rt)),
     ]:
         assert estimate.value == pytest.approx(stats.spearmanr(*pair, nan_policy="omit").statistic)
         assert estimate.low < estimate.value < estimate.high
@@ -113,7 +115,7 @@ def test_no_order_and_no_other_model_changes_a_number():
         draws=200,
     )
     same = {"layers": mixed.layers[2::-1], "verdicts": mixed.verdicts[:1], "comparisons": ()}
-    assert mixed.model_copy(update=same) == alone
+    assert with_sentences(mixed.model_copy(update=same)) == alone
 
 
 def test_conditions_have_their_own_curves():
@@ -152,7 +154,7 @@ def test_a_table_of_scores():
         stats.spearmanr(GOOD[10:], EASE[10:]).statistic
     )
     assert "no trials" in result.reliability.ceiling.reason
-    assert "same people" in result.notes[0]
+    assert "same people" in notes_on_people(result, TRIALS[:0])[0]
 
 
 @pytest.mark.parametrize(
@@ -201,7 +203,7 @@ def test_one_participant_and_no_rt():
     assert result.layers[0].rho.low > 0
     assert "RT" in result.layers[0].rho_rt.reason
     assert "one participant" in result.reliability.ceiling.reason
-    assert "share no image" in " ".join(result.notes)
+    assert "share no image" in " ".join(notes_on_people(result, TRIALS))
 
 
 def test_what_can_not_be_lined_up_is_an_error():

@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import stats
+from scipy import linalg, stats
 from sklearn.metrics import cohen_kappa_score
 
-from benchmarks.bootstrap import by_spearmanr, scipy_loop
 from howdeep_analysis.agreement import consistency
 from howdeep_analysis.agreement.ranks import ranks, weighted_rho
 from howdeep_analysis.agreement.resampling import (
+    Resampled,
     Tallies,
     draw,
     draw_halves,
@@ -63,14 +63,42 @@ def test_single_precision_holds_for_many_images():
 
 def test_every_draw_equals_a_scipy_loop():
     rng = np.random.default_rng(0)
-    people, model = tallies(rng.integers(2, size=(50, 9)) * 1.0), rng.normal(size=(3, 50))
-    draws = draw(people, np.arange(50) % 2, 110, rng)
-    ours = resample_rho(model, people, draws)
-    np.testing.assert_allclose(
-        [ours.over_images, ours.over_participants, ours.over_trials],
-        scipy_loop(model, people, draws, by_spearmanr(model)),
-        atol=1e-5,
-    )
+    outcomes, model = rng.integers(2, size=(50, 9)) * 1.0, rng.normal(size=(3, 50))
+    draws = draw(tallies(outcomes), np.arange(50) % 2, 60, rng)
+    ours = resample_rho(model, tallies(outcomes), draws)
+
+    def rho(model, human):
+        return stats.spearmanr(model.T, human).statistic[-1, :-1]
+
+    def score(image, half):
+        return outcomes[image, draws.participants[:, half % 60] == 1].mean()
+
+    for number, counts in enumerate(draws.images.T.astype(int)):
+        expected = [
+            rho(model.repeat(counts, axis=1), outcomes.mean(axis=1).repeat(counts)),
+            rho(model, [score(image, number) for image in range(50)]),
+            rho(model, [score(image, number - image) for image in range(50)]),
+        ]
+        found = ours.over_images, ours.over_participants, ours.over_trials
+        np.testing.assert_allclose([part[:, number] for part in found], expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("people", "trials", "shrinkage", "freedom", "variance"),
+    [
+        (3, 2, 1, 10**6, 16 + 9 - 4),
+        (3, 2, 0.5, 10**6, 16 + (9 - 4) / 0.25),
+        (2, 3, 1, 10**6, 16),
+        # Satterthwaite: the participants' variance of 9 is estimated with 4 degrees of freedom.
+        (3, 2, 1, 4, 21 * (stats.t.ppf(0.975, 4 * (21 / 9) ** 2) / stats.norm.ppf(0.975)) ** 2),
+    ],
+)
+def test_errors_count_each_source_of_noise_once(people, trials, shrinkage, freedom, variance):
+    # Columns of a Hadamard matrix have mean 0 and variance 1, and are exactly uncorrelated.
+    noise = linalg.hadamard(8)[1:4, None, :]
+    parts = 7 + noise * np.array([4, people, trials])[:, None, None]
+    errors = Resampled(np.zeros(1), *parts, freedom, shrinkage).errors()
+    assert (errors.mean(), errors.var()) == pytest.approx((0, variance), abs=1e-3)
 
 
 def test_weighted_means_fall_back_where_nobody_was_drawn():

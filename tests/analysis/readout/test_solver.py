@@ -6,7 +6,7 @@ from sklearn.linear_model import LogisticRegression
 from benchmarks.harness.simulated import SimulatedLayer
 from howdeep_analysis.readout import solver
 from howdeep_analysis.readout.devices import placed
-from howdeep_analysis.readout.feature_matrix import Design, GramDesign, design_for
+from howdeep_analysis.readout.feature_matrix import FeatureMatrix, GramMatrix, fastest_form
 from howdeep_analysis.readout.solver import solve
 from howdeep_proto.errors import MissingDependencyError
 
@@ -55,7 +55,7 @@ def test_both_forms_reach_the_optimum(classifier, images, units):
     features, signs, costs = problems(images, units)
     reference = svm_by_scipy if classifier == "svm" else logistic_by_sklearn
     expected = [reference(features, *problem) for problem in zip(signs, costs, strict=True)]
-    for form in (Design, GramDesign) if images < units else (Design,):
+    for form in (FeatureMatrix, GramMatrix) if images < units else (FeatureMatrix,):
         found = solve(form(features), signs, costs, classifier, 5e-5)
         assert found.converged.all()
         for row, (weights, intercept) in enumerate(expected):
@@ -64,7 +64,7 @@ def test_both_forms_reach_the_optimum(classifier, images, units):
 
 
 @pytest.mark.parametrize("classifier", ["svm", "logistic"])
-@pytest.mark.parametrize("form", [Design, GramDesign])
+@pytest.mark.parametrize("form", [FeatureMatrix, GramMatrix])
 @pytest.mark.parametrize("device", ["cpu", "cuda"])
 def test_torch_gives_what_numpy_gives(form, classifier, device):
     import torch
@@ -87,14 +87,14 @@ def test_an_absent_gpu_is_an_error():
 def test_it_says_which_problems_did_not_converge(monkeypatch):
     monkeypatch.setattr(solver, "MAX_STEPS", 8)
     features, signs, costs = problems(90, 200)
-    found = solve(Design(features), signs, costs, "svm", 5e-5)
+    found = solve(FeatureMatrix(features), signs, costs, "svm", 5e-5)
     assert found.converged[0] and not found.converged[-1]
     assert found.weights[-1].any()
 
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("classifier", ["svm", "logistic"])
-@pytest.mark.parametrize("form", [Design, GramDesign])
+@pytest.mark.parametrize("form", [FeatureMatrix, GramMatrix])
 def test_dead_features_give_zero_weights(form, classifier):
     features, signs, costs = problems(30, 50)
     found = solve(form(0 * features), signs, costs, classifier, 5e-5)
@@ -108,7 +108,7 @@ def test_many_units_of_low_rank_and_repeated_images(classifier):
     few, signs, costs = problems(60, 3)
     few[30:] = few[:30]
     features = np.tile(few, 50) / np.float32(50**0.5)
-    expected = solve(Design(few), signs, costs, classifier, 5e-5)
-    found = solve(design_for(features), signs, costs, classifier, 5e-5)
+    expected = solve(FeatureMatrix(few), signs, costs, classifier, 5e-5)
+    found = solve(fastest_form(features), signs, costs, classifier, 5e-5)
     assert found.converged.all()
     assert max(map(relative_error, found.decisions, expected.decisions)) < 1e-3

@@ -12,9 +12,10 @@ from PIL import Image
 from benchmarks.harness.simulated import SimulatedLayer, SimulatedSource, write_images
 from howdeep.sources import open_source
 from howdeep_analysis.readout import solver
-from howdeep_analysis.readout.layer_scores import Sample, cross_fit
+from howdeep_analysis.readout.layer_scores import Examples, cross_fit
 from howdeep_analysis.scoring import leakage, spool
-from howdeep_analysis.scoring.model_scores import LabelledImages, score_model
+from howdeep_analysis.scoring.model_scores import score_model
+from howdeep_analysis.scoring.split import LabelledImages
 from howdeep_proto.errors import ConflictError, InputError, TooLargeError
 from howdeep_proto.images.fingerprints import fingerprint
 from howdeep_proto.images.folders import ImageFile
@@ -39,7 +40,7 @@ class Source(SimulatedSource):
         return self.seen
 
     def features(self, images, spec):
-        self.passes.append((spec.layers, len(images)))
+        self.passes.append((tuple(name.removesuffix("@0") for name in spec.layers), len(images)))
         return map(self.alter, super().features(images, spec))
 
 
@@ -69,16 +70,18 @@ def score(source, stimuli, tmp_path):
 def with_copy(part, original, name="target/copy.png"):
     path = part.images[0].path.parents[1] / name
     Image.open(original.path).convert("L").resize((96, 96)).save(path)
-    return LabelledImages([*part.images, ImageFile(name, path)], np.append(part.is_target, True))
+    return LabelledImages([*part.images, ImageFile(name, path)], np.append(part.answers, True))
 
 
 def all_scores(result):
-    return np.array([[layer.readout.scores, layer.readout.shuffled] for layer in result.layers])
+    return np.array(
+        [[layer.readouts[0].scores, layer.readouts[0].shuffled] for layer in result.layers]
+    )
 
 
 def test_a_rerun_fetches_and_decodes_nothing(score, source, monkeypatch):
     first = score()
-    weak, strong = (layer.readout.accuracy for layer in first.layers)
+    weak, strong = (layer.readouts[0].accuracy for layer in first.layers)
     assert weak < 0.8 < strong and not first.notes
     monkeypatch.delattr(leakage, "decode")
     np.testing.assert_array_equal(all_scores(score()), all_scores(first))
@@ -92,10 +95,10 @@ def test_whatever_changes_the_scores_misses(score, source, stimuli, tmp_path):
     options |= {"fold_repeats": 2, "c_folds": 2, "fold_seed": 1, "copies": "exact"}
     assert set(options) == set(ReadoutOptions.model_fields)
     changes = [{name: value} for name, value in options.items()]
-    changes += [{"spec": spec} for spec in ({"seed": 1}, {"units": 9}, {"grey": True})]
+    changes += [{"spec": spec} for spec in ({"units": 9}, {"units": 9, "seed": 1}, {"grey": True})]
     changes += [
         {"training": write_images(tmp_path / "train", 20, 1)},
-        {"stimuli": replace(stimuli, is_target=~stimuli.is_target)},
+        {"stimuli": replace(stimuli, answers=1 - stimuli.answers)},
         {"stimuli": write_images(tmp_path / "same-names", 40, 2)},
     ]
     for change in changes:
@@ -134,7 +137,7 @@ def test_a_full_disk_does_not_stop_a_small_analysis(score, monkeypatch):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     monkeypatch.setattr(Path, "write_bytes", full)
-    assert score().layers[1].readout.accuracy > 0.8
+    assert score().layers[1].readouts[0].accuracy > 0.8
 
 
 @pytest.mark.parametrize("most_in_memory", [0, 2**20])
@@ -158,19 +161,19 @@ def test_features_that_cannot_fit_the_disk_are_refused_at_once(tmp_path):
 def test_copies_leave_the_training_set(score, source, stimuli, tmp_path):
     training = with_copy(write_images(tmp_path / "train", 60, 1), stimuli.images[2])
     training = LabelledImages(
-        [*training.images, stimuli.images[5]], np.append(training.is_target, False)
+        [*training.images, stimuli.images[5]], np.append(training.answers, False)
     )
     result = score(training=training)
     same_file = ("other/5.jpg", "other/5.jpg")
-    assert result.leakage.removed == [("target/copy.png", "target/2.jpg"), same_file]
+    assert result.split.leakage.removed == [("target/copy.png", "target/2.jpg"), same_file]
     assert "target/copy.png" in result.notes[0] and source.passes[0][1] == 100
-    assert result.layers[1].readout.accuracy > 0.8 and len(result.layers[1].readout.Cs) == 1
-    assert score(training=training, copies="exact").leakage.removed == [same_file]
+    assert result.layers[1].readouts[0].accuracy > 0.8 and len(result.layers[1].readouts[0].Cs) == 1
+    assert score(training=training, copies="exact").split.leakage.removed == [same_file]
 
 
 def test_copies_among_the_stimuli_are_listed(score, stimuli):
     result = score(with_copy(stimuli, stimuli.images[2]))
-    assert result.leakage.sharing_a_fold == [["target/2.jpg", "target/copy.png"]]
+    assert result.split.leakage.sharing_a_fold == [["target/2.jpg", "target/copy.png"]]
 
 
 def test_training_on_the_stimuli_themselves_is_refused(score, stimuli):
@@ -188,28 +191,28 @@ def test_a_model_that_has_seen_a_stimulus_is_refused(score, source, stimuli):
 @pytest.mark.parametrize("targets", [0, 3])
 def test_too_small_a_class_is_refused(score, source, stimuli, targets):
     with pytest.raises(InputError, match=f"{targets} different targets"):
-        score(replace(stimuli, is_target=np.arange(40) < targets))
+        score(replace(stimuli, answers=np.arange(40) < targets))
     assert not source.passes
 
 
 @pytest.mark.parametrize("folds", [2, 10])
 def test_the_smallest_class_allowed_works_and_is_noted(score, stimuli, folds):
-    result = score(replace(stimuli, is_target=np.arange(40) < 4), folds=folds)
+    result = score(replace(stimuli, answers=np.arange(40) < 4), folds=folds)
     assert np.isfinite(all_scores(result)).all() and "10% of the images" in result.notes[-1]
-    assert len(result.layers[0].readout.Cs) == min(folds, 4)
+    assert len(result.layers[0].readouts[0].Cs) == min(folds, 4)
 
 
-def test_other_unit_seeds_share_the_pass_and_skip_whole_layers(score, source):
-    weak, strong = score(spec={"units": 50}, seeds=(0, 1)).layers
+def test_other_other_seeds_share_the_pass_and_skip_whole_layers(score, source):
+    weak, strong = score(spec={"units": 50}, seeds=(1,)).layers
     assert source.passes == [(("weak", "strong", "strong@1"), 40)]
-    assert weak.resampled[1] is weak.readout and strong.resampled[0] is strong.readout
-    assert not np.allclose(strong.resampled[1].scores, strong.readout.scores)
+    assert weak.readouts[1] is weak.readouts[0]
+    assert not np.allclose(strong.readouts[1].scores, strong.readouts[0].scores)
 
 
 def test_a_dead_layer_and_no_convergence_are_noted(score, source, monkeypatch):
     monkeypatch.setattr(solver, "MAX_STEPS", 2)
     source.alter = lambda batch: replace(
-        batch, features=batch.features | {"weak": np.ones((40, 5))}
+        batch, features=batch.features | {"weak@0": np.ones((40, 5))}
     )
     dead, unconverged = score().notes
     assert "No unit varies" in dead and dead.endswith("net, 'weak'.")
@@ -226,7 +229,7 @@ def test_a_dead_layer_and_no_convergence_are_noted(score, source, monkeypatch):
             },
             ConflictError,
         ),
-        (lambda batch: {"features": {"weak": np.full((40, 5), np.inf)}}, InputError),
+        (lambda batch: {"features": {"weak@0": np.full((40, 5), np.inf)}}, InputError),
     ],
 )
 def test_features_that_are_not_the_ones_asked_for_are_refused(score, source, change, error):
@@ -239,11 +242,11 @@ def test_the_real_extractor_serves_other_seeds(stimuli, tmp_path):
     settings, options = Settings(home=tmp_path), ReadoutOptions(folds=2)
     with open_source(settings=settings) as source:
         first, second = (
-            score_model(source, spec, stimuli, None, options, settings, unit_seeds=[3]).layers[0]
+            score_model(source, spec, stimuli, None, options, settings, other_seeds=[3]).layers[0]
             for spec in (FeatureSpec(model="pixels", units=99, seed=seed) for seed in (0, 3))
         )
-    np.testing.assert_array_equal(first.resampled[3].scores, second.readout.scores)
-    assert not np.allclose(first.readout.scores, second.readout.scores)
+    np.testing.assert_array_equal(first.readouts[1].scores, second.readouts[0].scores)
+    assert not np.allclose(first.readouts[0].scores, second.readouts[0].scores)
 
 
 def test_scoring_imports_no_heavy_library():
@@ -257,10 +260,10 @@ def test_with_a_training_set_fewer_stimuli_refit_nothing(score, source, stimuli,
     whole = score(training=training)
     source.features = None  # Any fetch would fail.
     fewer = score(
-        stimuli=LabelledImages(stimuli.images[3:], stimuli.is_target[3:]), training=training
+        stimuli=LabelledImages(stimuli.images[3:], stimuli.answers[3:]), training=training
     )
     for part, full in zip(fewer.layers, whole.layers, strict=True):
-        assert np.array_equal(part.readout.scores, full.readout.scores[3:])
+        assert np.array_equal(part.readouts[0].scores, full.readouts[0].scores[3:])
 
 
 def test_a_faint_layer_is_read_as_well_as_a_strong_one():
@@ -268,10 +271,30 @@ def test_a_faint_layer_is_read_as_well_as_a_strong_one():
     features = SimulatedLayer(seed=0, units=300).features(is_target)
     strong, faint = (
         cross_fit(
-            Sample(features * scale, is_target, np.arange(120)),
+            Examples(features * scale, is_target, np.arange(120)),
             ReadoutOptions(),
             np.random.RandomState(0),
         )
         for scale in (1, 2**-20)
     )
     np.testing.assert_allclose(faint.scores, strong.scores, atol=1e-3)
+
+
+def test_adding_a_layer_that_another_engine_would_serve(stimuli, tmp_path):
+    def scores(home, *requests):
+        settings, options = Settings(home=tmp_path / home), ReadoutOptions(folds=2)
+        with open_source() as source:
+            for layers in requests:
+                spec = FeatureSpec(model="untrained:test_resnet", layers=layers, units=50)
+                result = score_model(source, spec, stimuli, None, options, settings)
+        return all_scores(result)
+
+    both = "layer1.0.bn1,layer2.0"
+    np.testing.assert_array_equal(scores("a", "layer1.0.bn1", both), scores("b", both))
+
+
+def test_a_note_or_another_name_is_no_other_number(score, source):
+    score()
+    source.origin = {"note": "why", "model": "alias"}
+    score()
+    assert len(source.passes) == 1

@@ -96,3 +96,29 @@ def test_demo_finds_its_layer_and_runs_twice(tmp_path):
     demo.demo(out=folder)
     assert read_analysis(folder / "analysis").layers.equals(first.layers)
     assert (folder / "mine.txt").exists()
+
+
+PIXELS = "--model", "pixels", "--participants", 4, "--layer"
+
+
+def test_a_layers_own_seed_picks_the_observers_units(drawings, tmp_path):
+    for layer in ("pixels@1", "pixels@77"):
+        run("simulate", drawings, *PIXELS, layer, "--out", tmp_path / layer)
+    assert (tmp_path / "pixels@1").read_text() != (tmp_path / "pixels@77").read_text()
+
+
+@pytest.mark.parametrize(
+    "real",
+    [
+        '[{"participant":"p1","image":"a.png","correct":1}]',
+        "participant,image,label,correct,rt_ms,timeout\np1,simulated-cat.png,animal,1,400,0\n",
+    ],
+)
+def test_only_simulated_trials_are_overwritten(drawings, tmp_path, real):
+    arguments = "simulate", drawings, *PIXELS, "pixels", "--out", tmp_path / "trials"
+    run(*arguments)
+    run(*arguments)
+    (tmp_path / "trials").write_text(real)
+    with pytest.raises(HowdeepError, match="holds other data"):
+        run(*arguments)
+    assert (tmp_path / "trials").read_text() == real

@@ -1,77 +1,82 @@
 """Lines a table of trials up with model scores, and says what can't be computed from them."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
-from howdeep_analysis.agreement import consistency
-from howdeep_analysis.agreement.findings import Correlations, bounded
+from howdeep_analysis.agreement import consistency, measures
 from howdeep_analysis.agreement.intervals import rho_intervals
+from howdeep_analysis.agreement.measures import Measure
 from howdeep_analysis.agreement.paper_bootstrap import paper_bootstrap
 from howdeep_analysis.agreement.ranks import Array
-from howdeep_analysis.agreement.resampling import Tallies, draw, resample_rho
+from howdeep_analysis.agreement.resampling import Resampled, Tallies, draw, resample_rho
 from howdeep_analysis.agreement.results import Estimate, Reliability
-from howdeep_analysis.simulation.observers import SIMULATED
+from howdeep_proto.task import TARGET
 
 FEWEST_IMAGES = 3
 FEWEST_IMAGES_FOR_INTERVAL = 20
 FEWEST_DIFFERING_IMAGES = 5
-FEW_PARTICIPANTS = 8
 
 _NO_TRIALS = "a table of scores has no trials"
 _FLAT_LAYER = "the layer gives every image the same score"
 
 
-class Study:
+@dataclass(frozen=True)
+class Correlations:
+    """One kind of rho, for every curve."""
+
+    estimates: list[Estimate]
+    resampled: Resampled | None = None
+    """None if no estimate has an interval."""
+
+
+class AlignedScores:
     """Images and participants are taken in order of name, so the order of rows decides nothing."""
 
     def __init__(
-        self,
-        people: pd.DataFrame,
-        scores: pd.DataFrame,
-        is_target: pd.Series,
-        draws: int,
-        seed: int,
+        self, people: pd.DataFrame, scores: pd.DataFrame, answers: pd.Series, draws: int, seed: int
     ) -> None:
-        """`people` has `image` and `correct`, and unless it holds scores, `participant`.
+        """`people` is a table of trials or of scores.
 
-        `scores` has a column for each curve; it and `is_target` are indexed by image.
+        `scores` has a column for each curve. It and the right `answers` are indexed by image.
         """
         self._has_trials = "participant" in people
-        if not self._has_trials:
-            people = people.assign(participant="")
-        trials = people[people["correct"].notna()]
-        self._image, images = pd.factorize(trials["image"], sort=True)
-        self._person, names = pd.factorize(trials["participant"], sort=True)
+        self._trials = people[~np.isnan(measures.human_score(people).values)]
+        self._image, images = pd.factorize(self._trials["image"], sort=True)
+        who = self._trials["participant"] if self._has_trials else np.zeros(len(self._trials))
+        self._person, names = pd.factorize(who, sort=True)
         self._shape = len(images), len(names)
-        self._correct = trials["correct"].to_numpy(np.float64)
-        self._rt_ms = trials.reindex(columns=["rt_ms"])["rt_ms"].to_numpy(np.float64)
         self._seed = seed
-        self._simulated = sum(name.startswith(SIMULATED) for name in names)
         self._model = np.ascontiguousarray(scores.loc[images].to_numpy().T)
-        self._people = self._tally(self._correct)
-        self.is_target: Array = is_target.loc[images].to_numpy()
+        self._score = measures.human_score(self._trials)
+        self._people = self._tally(self._score)
+        self._answers = answers.loc[images].to_numpy()
+        self.images = len(images)
         self.participants = len(names) if self._has_trials else 0
         self.set_sizes = np.bincount(self._people.image_sets()[: self.participants])
-        self._draws = draw(self._people, self.is_target, draws, self._rng(0))
+        self._draws = draw(self._people, self._answers, draws, self._rng(0))
 
-    def rho(self, among: Array | None = None) -> Correlations:
-        return self._correlate(self._model, self._people, "human score", among)
+    def rho(self) -> Correlations:
+        """The one that the verdict is about."""
+        return self._correlate(self._model, self._score.ease)
 
-    def rho_unadjusted(self) -> Correlations:
-        if not self._has_trials:
-            return self._none(_NO_TRIALS)
-        said_target = np.where(self.is_target[self._image], self._correct, 1 - self._correct)
-        decisions = np.where(self.is_target, self._model, -self._model)
-        return self._correlate(decisions, self._tally(said_target), "share of target answers")
-
-    def rho_rt(self) -> Correlations:
-        # Whole microseconds add up exactly, in any order.
-        times = self._tally(np.where(self._correct == 1, np.rint(self._rt_ms * 1000), np.nan))
-        if not times.counts.nnz:
-            return self._none("no correct response has an RT")
-        return self._correlate(self._model, times, "mean RT")
+    def other_rhos(self) -> dict[str, Correlations]:
+        """By their columns in the tables."""
+        is_target, rt = self._answers == TARGET, measures.correct_rt(self._trials)
+        unadjusted, against_rt = self._none(_NO_TRIALS), self._none("no correct response has an RT")
+        if self._has_trials:
+            said_target = measures.target_answers(self._trials, is_target[self._image])
+            decisions = np.where(is_target, self._model, -self._model)
+            unadjusted = self._correlate(decisions, said_target)
+        if not np.isnan(rt.values).all():
+            against_rt = self._correlate(self._model, rt)
+        return {
+            "rho_targets": self._correlate(self._model, self._score, among=is_target),
+            "rho_distractors": self._correlate(self._model, self._score, among=~is_target),
+            "rho_unadjusted": unadjusted,
+            "rho_rt": against_rt,
+        }
 
     def error_consistency(self) -> list[Estimate]:
         if not self._has_trials:
@@ -116,50 +121,27 @@ class Study:
         if reason := self._why_no_group() or _why_no_rho(self._people.means(), "human score"):
             return self._none(reason).estimates, Estimate(reason=reason)
         rhos, inter_subject = paper_bootstrap(self._model, self._people, self._rng(3))
-        return _unless_flat(self._model, [*map(bounded, rhos)]), Estimate(value=inter_subject)
-
-    def notes(self) -> list[str]:
-        if not self._has_trials:
-            return [
-                "A table of scores names no participants, so the intervals hold for new images "
-                "and the same people."
-            ]
-        notes = []
-        if self._simulated:
-            notes.append(
-                f"{self._simulated} of {self.participants} participants are simulated observers, "
-                "not people."
-            )
-        if alone := int((self.set_sizes == 1).sum()):
-            notes.append(
-                f"{alone} of {self.participants} participants share no image with anyone else, so "
-                "the intervals leave out how other people would differ from them."
-            )
-        if 1 < self.participants < FEW_PARTICIPANTS:
-            notes.append(
-                f"{self.participants} participants say little about how people differ, so the "
-                "intervals may be too narrow."
-            )
-        return notes
+        return _unless_flat(self._model, [*map(Estimate.of, rhos)]), Estimate(value=inter_subject)
 
     def _correlate(
-        self, model: Array, people: Tallies, measure: str, among: Array | None = None
+        self, model: Array, measure: Measure, among: Array | None = None
     ) -> Correlations:
+        people = self._tally(measure)
         kept = people.answered()
         kept = kept if among is None else kept[among[kept]]
         model, people = model[:, kept], people[kept]
         human = people.means()
-        if reason := _why_no_rho(human, measure):
+        if reason := _why_no_rho(human, measure.name):
             return self._none(reason)
         rho = resample_rho(model, people, replace(self._draws, images=self._draws.images[kept]))
-        if reason := _why_no_interval(human, measure):
+        if reason := _why_no_interval(human, measure.name):
             values = [Estimate(value=value, reason=reason) for value in rho.value]
             return Correlations(_unless_flat(model, values))
-        return Correlations(_unless_flat(model, [*map(bounded, rho_intervals(rho))]), rho)
+        return Correlations(_unless_flat(model, [*map(Estimate.of, rho_intervals(rho))]), rho)
 
-    def _tally(self, outcome: Array) -> Tallies:
-        kept = ~np.isnan(outcome)
-        return Tallies.of(self._image[kept], self._person[kept], outcome[kept], self._shape)
+    def _tally(self, measure: Measure) -> Tallies:
+        kept = ~np.isnan(measure.values)
+        return Tallies.of(self._image[kept], self._person[kept], measure.values[kept], self._shape)
 
     def _rng(self, purpose: int) -> np.random.Generator:
         return np.random.default_rng([self._seed, purpose])

@@ -19,6 +19,7 @@ Interval = tuple[float, float, float]
 class Peak:
     """Among rows ordered from shallow to deep."""
 
+    rho: Resampled
     row: int
     chances: Array
     """Per row: the share of draws in which it is the best."""
@@ -51,10 +52,11 @@ def find_peak(rho: Resampled) -> Peak:
         shortfalls.append((leads.value[:, None] + errors).max(axis=0))
     best = np.equal(shortfalls, np.min(shortfalls, axis=0))
     contenders = np.flatnonzero(in_the_running)
-    drop = peak_difference(rho, peak, contenders, rho, last, np.array([last]))
+    drop = _picked_difference(rho, peak, contenders, rho, last, np.array([last]))
     # The last row is judged by the interval of the drop alone, so that the two never conflict.
     others = contenders[contenders != last]
     return Peak(
+        rho=rho,
         row=peak,
         chances=(best / best.sum(axis=0)).mean(axis=1),
         contenders=others if drop[1] > 0 else np.append(others, last),
@@ -63,7 +65,13 @@ def find_peak(rho: Resampled) -> Peak:
     )
 
 
-def peak_difference(
+def peak_difference(first: Peak, second: Peak) -> Interval:
+    return _picked_difference(
+        first.rho, first.row, first.contenders, second.rho, second.row, second.contenders
+    )
+
+
+def _picked_difference(
     first: Resampled,
     first_peak: int,
     first_contenders: Array,

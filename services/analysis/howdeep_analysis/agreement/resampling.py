@@ -111,11 +111,11 @@ class Resampled:
         return self.value, self.over_images, self.over_participants, self.over_trials
 
 
-def draw(people: Tallies, is_target: Array, draws: int, rng: np.random.Generator) -> Draws:
+def draw(people: Tallies, answers: Array, draws: int, rng: np.random.Generator) -> Draws:
     """Images within their class, and participants within their image set."""
     sets = people.image_sets()
     freedom = len(sets) - len(np.unique(sets))
-    return Draws(draw_weights(is_target, draws, rng), draw_halves(sets, draws, rng), freedom)
+    return Draws(draw_weights(answers, draws, rng), draw_halves(sets, draws, rng), freedom)
 
 
 def draw_halves(strata: Array, draws: int, rng: np.random.Generator) -> Array:

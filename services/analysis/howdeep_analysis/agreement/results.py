@@ -1,10 +1,13 @@
 """What `measure_agreement` finds. docs/agreement.md explains each quantity."""
 
-from typing import Literal
+from collections.abc import Iterable
+from typing import Literal, Self
 
-from pydantic import FiniteFloat
+from pydantic import ConfigDict, FiniteFloat
 
 from howdeep_proto.message import Message
+
+Finding = Literal["drop", "no_drop", "peak_at_last", "one_layer", "no_agreement", "undefined"]
 
 
 class Curve(Message):
@@ -26,35 +29,39 @@ class Estimate(Message):
     high: FiniteFloat | None = None
     reason: str | None = None
 
+    @classmethod
+    def of(cls, numbers: Iterable[float]) -> Self:
+        value, low, high = numbers
+        return cls(value=value, low=low, high=high)
+
 
 class LayerAgreement(Curve):
+    """Further fields are the other measures of agreement, named as their columns are."""
+
+    model_config = ConfigDict(extra="allow")
+    __pydantic_extra__: dict[str, Estimate]
+
     rho: Estimate
     """Spearman's rho between model scores and human scores."""
     p_peak: FiniteFloat | None
     """The share of draws in which it is its model's best layer. None for controls."""
-    rho_targets: Estimate
-    rho_distractors: Estimate
-    rho_unadjusted: Estimate
-    """Decision values against the share of "target" answers, as in the paper's supplement."""
-    rho_rt: Estimate
-    """Against mean correct RT: negative where confident images are answered faster."""
-    error_consistency: Estimate
-    """Cohen's kappa between the readout's errors and a participant's, averaged. No interval."""
-    paper_rho: Estimate
-    """The paper's way: mean and percentiles over bootstraps of participants. Not calibrated."""
+
+    @property
+    def estimates(self) -> dict[str, Estimate]:
+        return {"rho": self.rho, **self.__pydantic_extra__}
 
 
 class Verdict(Message):
     """Where one model agrees best with people."""
 
     model: str
-    finding: Literal["drop", "no_drop", "peak_at_last", "one_layer", "no_agreement", "undefined"]
+    finding: Finding
     """Only `drop` claims that agreement falls between the peak and the last layer."""
-    sentence: str
-    peak: str | None
+    sentence: str = ""
+    peak: str | None = None
     """The layer with the largest rho, which is all that the paper's way reports."""
     last: str
-    tied: tuple[str, ...]
+    tied: tuple[str, ...] = ()
     """The layers that may be the best one, the peak among them, from shallow to deep."""
     drop: Estimate
     """Rho at the peak minus rho at the last layer. The interval allows for picking the peak."""
@@ -67,7 +74,7 @@ class Comparison(Message):
     second: str
     difference: Estimate
     """First minus second. The interval allows for picking both peaks."""
-    sentence: str
+    sentence: str = ""
 
 
 class Reliability(Message):
@@ -98,6 +105,8 @@ class Agreement(Message):
     """0 for a table of scores."""
     image_sets: int
     """Groups of participants that share no image."""
+    lone_participants: int = 0
+    """Those who share no image with anyone."""
     draws: int
     seed: int
     layers: tuple[LayerAgreement, ...]
@@ -112,5 +121,5 @@ class Agreement(Message):
     """The paper's way: rho between pairs of bootstrap runs. They share people, so it is high."""
     conditions: tuple[ConditionAgreement, ...]
     """Empty unless the trials have two or more."""
-    notes: tuple[str, ...]
+    notes: tuple[str, ...] = ()
     """What a reader must know about these intervals, as sentences."""

@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from howdeep_analysis.agreement.correlations import Study
-from howdeep_analysis.agreement.findings import judge
+from howdeep_analysis.agreement.correlations import AlignedScores
+from howdeep_analysis.agreement.findings import reach_verdicts
+from howdeep_analysis.agreement.measures import human_score
 from howdeep_analysis.agreement.results import Agreement, ConditionAgreement, Curve, LayerAgreement
 from howdeep_analysis.behavior.conditions import natural_order
 from howdeep_proto.errors import InputError, listing
@@ -19,7 +20,7 @@ MAX_CONDITIONS = 50
 def measure_agreement(
     people: pd.DataFrame,
     images: Sequence[str],
-    is_target: ArrayLike,
+    answers: ArrayLike,
     curves: Sequence[Curve],
     scores: ArrayLike,
     draws: int = DRAWS,
@@ -28,44 +29,34 @@ def measure_agreement(
     """Everything in docs/agreement.md.
 
     `people` is `Trials.table`, or a table of `image` and `score`. `scores` is (curves, images),
-    positive where the readout is right. Images that nobody answered are left out.
+    positive where the readout gives the right one of `answers`. Images that nobody answered are
+    left out.
     """
-    if "participant" not in people:
-        people = people.rename(columns={"score": "correct"})
-    people = people[people["correct"].notna()]
+    people = people[~np.isnan(human_score(people).values)]
     stimuli = pd.DataFrame(np.asarray(scores, np.float64).T, index=pd.Index(images))
-    targets = pd.Series(np.asarray(is_target, bool), index=stimuli.index)
+    right_answers = pd.Series(np.asarray(answers, np.intp), index=stimuli.index)
     _check(people, stimuli, curves)
-    study = Study(people, stimuli, targets, draws, seed)
-    rho = study.rho()
-    findings = judge(curves, rho)
-    paper_rho, paper_inter_subject = study.paper()
-    columns = {
-        "rho": rho.estimates,
-        "rho_targets": study.rho(study.is_target).estimates,
-        "rho_distractors": study.rho(~study.is_target).estimates,
-        "rho_unadjusted": study.rho_unadjusted().estimates,
-        "rho_rt": study.rho_rt().estimates,
-        "error_consistency": study.error_consistency(),
-        "paper_rho": paper_rho,
-    }
-    notes = study.notes()
+
+    def align(trials: pd.DataFrame) -> AlignedScores:
+        return AlignedScores(trials, stimuli, right_answers, draws, seed)
+
+    aligned = align(people)
+    rho = aligned.rho()
+    findings = reach_verdicts(curves, rho)
+    columns = {name: it.estimates for name, it in ({"rho": rho} | aligned.other_rhos()).items()}
+    columns["paper_rho"], paper_inter_subject = aligned.paper()
+    columns["error_consistency"] = aligned.error_consistency()
 
     names = sorted(set(people.get("condition", [])), key=natural_order)
-    if len(names) > MAX_CONDITIONS:
-        notes.append(f"There are over {MAX_CONDITIONS} conditions, so none has its own curve.")
     conditions = [
-        _condition(
-            name,
-            Study(people[people["condition"] == name], stimuli, targets, draws, seed),
-            curves,
-        )
+        _condition(name, align(people[people["condition"] == name]), curves)
         for name in (names if 1 < len(names) <= MAX_CONDITIONS else [])
     ]
     return Agreement(
-        images=len(study.is_target),
-        participants=study.participants,
-        image_sets=len(study.set_sizes),
+        images=aligned.images,
+        participants=aligned.participants,
+        image_sets=len(aligned.set_sizes),
+        lone_participants=int((aligned.set_sizes == 1).sum()),
         draws=draws,
         seed=seed,
         layers=tuple(
@@ -77,23 +68,22 @@ def measure_agreement(
         ),
         verdicts=findings.verdicts,
         comparisons=findings.comparisons,
-        reliability=study.reliability(),
-        human_error_consistency=study.human_error_consistency(),
+        reliability=aligned.reliability(),
+        human_error_consistency=aligned.human_error_consistency(),
         paper_inter_subject=paper_inter_subject,
         conditions=tuple(conditions),
-        notes=tuple(notes),
     )
 
 
-def _condition(name: str, study: Study, curves: Sequence[Curve]) -> ConditionAgreement:
-    rho = study.rho()
+def _condition(name: str, aligned: AlignedScores, curves: Sequence[Curve]) -> ConditionAgreement:
+    rho = aligned.rho()
     return ConditionAgreement(
         condition=name,
-        participants=study.participants,
-        images=len(study.is_target),
-        reliability=study.reliability(),
+        participants=aligned.participants,
+        images=aligned.images,
+        reliability=aligned.reliability(),
         rho=tuple(rho.estimates),
-        verdicts=judge(curves, rho).verdicts,
+        verdicts=reach_verdicts(curves, rho).verdicts,
     )
 
 

@@ -65,6 +65,14 @@ class Anova(BaseModel):
     pairs: list[Pair]
 
 
+class RtHistogram(BaseModel):
+    edges_ms: list[float]
+    correct: list[int]
+    wrong: list[int]
+    beyond: int
+    """Responses after the last edge."""
+
+
 class Behavior(Performance):
     by_participant: list[Participant]
     by_condition: dict[str, Performance]

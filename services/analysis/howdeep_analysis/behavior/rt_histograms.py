@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
+from howdeep_analysis.behavior.results import RtHistogram
 from howdeep_analysis.behavior.summary import BIN_MS
-from howdeep_analysis.results import RtHistogram
 
 _MOST_BINS = 80
 _SHOWN_QUANTILE = 0.995  # One response after a coffee break must not squeeze the rest into a bin.

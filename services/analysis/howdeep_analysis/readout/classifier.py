@@ -3,14 +3,11 @@
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
-from howdeep_analysis.readout.feature_matrix import Design
-from howdeep_analysis.readout.folds import Flags
+from howdeep_analysis.readout.feature_matrix import FeatureMatrix
 from howdeep_analysis.readout.solver import Heartbeat, solve, unwatched
+from howdeep_proto.arrays import Doubles, Flags
 from howdeep_proto.options.readout import ReadoutOptions
-
-Doubles = NDArray[np.float64]
 
 MAX_WIDENINGS = 3
 """Powers of ten by which the grid of C may grow."""
@@ -43,7 +40,7 @@ class Boundaries:
 
 
 def choose(
-    design: Design,
+    matrix: FeatureMatrix,
     is_target: Flags,
     trains: Flags,
     tests: Flags,
@@ -60,7 +57,7 @@ def choose(
     for _ in range(widenings + 1):
         costs = np.concatenate([C * fold_costs for C in untried])
         signs = np.tile(np.where(is_target, 1.0, -1.0), (len(costs), 1))
-        fits = solve(design, signs, costs, options.classifier, _TRIAL_TOLERANCE, heartbeat)
+        fits = solve(matrix, signs, costs, options.classifier, _TRIAL_TOLERANCE, heartbeat)
         converged &= bool(fits.converged.all())
         by_fold = distances(fits.decisions, fits.weights).reshape(-1, *tests.shape)
         for C, held_out in zip(untried, by_fold[:, tests], strict=True):
@@ -78,7 +75,7 @@ def choose(
 
 
 def fit(
-    design: Design,
+    matrix: FeatureMatrix,
     labellings: Flags,
     choice: Choice,
     options: ReadoutOptions,
@@ -87,7 +84,7 @@ def fit(
     """A boundary for each row of `labellings`. The choice was made for the first."""
     costs = choice.C * _class_weights(labellings, np.ones_like(labellings))
     signs = np.where(labellings, 1.0, -1.0)
-    fits = solve(design, signs, costs, options.classifier, _FINAL_TOLERANCE, heartbeat)
+    fits = solve(matrix, signs, costs, options.classifier, _FINAL_TOLERANCE, heartbeat)
     intercepts = fits.intercepts.copy()
     intercepts[0] -= choice.threshold * np.linalg.norm(fits.weights[0])
     return Boundaries(fits.weights, intercepts, choice.converged and bool(fits.converged.all()))
@@ -135,7 +132,8 @@ def _tied_with_the_best(credits: dict[float, Doubles], standard_errors: int) -> 
 
 def _beyond_the_edge(tied: list[float], grid: list[float]) -> list[float]:
     """The next C to try, if the first or last of several is the best with no tie."""
-    for edge, factor in ((grid[0], 0.1), (grid[-1], 10)):
-        if tied == [edge] != grid:
-            return [float(f"{edge * factor:.12g}")]
-    return []
+    is_fixed, has_clear_winner = len(grid) == 1, len(tied) == 1
+    if is_fixed or not has_clear_winner or tied[0] not in (grid[0], grid[-1]):
+        return []
+    factor = 0.1 if tied[0] == grid[0] else 10
+    return [float(f"{tied[0] * factor:.12g}")]  # Without the product's rounding error.

@@ -14,8 +14,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from howdeep_analysis.readout.classifier import MAX_WIDENINGS, choose, fit
 from howdeep_analysis.readout.devices import placed
-from howdeep_analysis.readout.feature_matrix import design_for
-from howdeep_analysis.readout.folds import Flags
+from howdeep_analysis.readout.feature_matrix import fastest_form
+from howdeep_proto.arrays import Flags
 from howdeep_proto.options.readout import DEFAULT_CS, Classifier, CRule, ReadoutOptions
 
 
@@ -78,10 +78,10 @@ class ReadoutCV(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         # With a free intercept, centring changes nothing but the speed.
         mean = features.mean(axis=0, dtype=np.float64).astype(features.dtype)
         centred = np.subtract(features, mean, out=np.empty(features.shape, np.float32))
-        design = design_for(placed(centred, self.device))
+        matrix = fastest_form(placed(centred, self.device))
         widenings = MAX_WIDENINGS if self.widen else 0
-        choice = choose(design, is_target, trains, tests, options, widenings)
-        fitted = fit(design, is_target[None], choice, options)
+        choice = choose(matrix, is_target, trains, tests, options, widenings)
+        fitted = fit(matrix, is_target[None], choice, options)
 
         self.C_ = choice.C
         self.Cs_, self.scores_ = np.array(list(choice.accuracies.items())).T

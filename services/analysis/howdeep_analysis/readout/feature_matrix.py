@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from howdeep_analysis.readout import thin_products
+from howdeep_proto.arrays import Doubles
 
 Array = Any
 
@@ -32,7 +33,7 @@ def like(values: NDArray[Any], other: Array) -> Array:
     return namespace(other).asarray(values, dtype=other.dtype, device=other.device)
 
 
-def on_host(array: Array) -> NDArray[np.float64]:
+def on_host(array: Array) -> Doubles:
     return np.asarray(array if isinstance(array, np.ndarray) else array.cpu(), dtype=np.float64)
 
 
@@ -51,7 +52,7 @@ class Axes:
     covectors: Array
 
 
-class Design:
+class FeatureMatrix:
     """Centred features (images, units). Every method takes one weight vector per row.
 
     A vector is a list of weights, or in Gram form the coefficients by which the images' features
@@ -62,6 +63,10 @@ class Design:
         self.features = features
         self.images, self.units = features.shape
         self._is_packed, self._packed = like(np.ones(self.images), features) > 0, features
+
+    def is_tiled(self, rows: int) -> bool:
+        """Whether its products with this many vectors run on our threads, not on BLAS's."""
+        return thin_products.suits(self.features, rows)
 
     def combine(self, coefficients: Array) -> Array:
         """The vectors that are these sums of the images' features."""
@@ -89,9 +94,9 @@ class Design:
         """(vectors, units)"""
         return vectors
 
-    def sample(self) -> "Design":
+    def sample(self) -> "FeatureMatrix":
         """Few enough images to be quick, with vectors that mean the same."""
-        return Design(self.features[:: math.ceil(self.images / _AXIS_SAMPLE_IMAGES)])
+        return FeatureMatrix(self.features[:: math.ceil(self.images / _AXIS_SAMPLE_IMAGES)])
 
     @cached_property
     def mean_square(self) -> float:
@@ -108,17 +113,20 @@ class Design:
         for _ in range(2):
             vectors = sample.combine(outputs)
             outputs = sample.outputs(vectors)
-            squares, turn = _eigen(vectors @ sample.covectors(vectors, outputs).T)
-            orthonormal = turn / squares[:, None] ** 0.5
+            squares, rotation = _eigen(vectors @ sample.covectors(vectors, outputs).T)
+            orthonormal = rotation / squares[:, None] ** 0.5
             vectors, outputs = orthonormal @ vectors, orthonormal @ outputs
-        variances, turn = _eigen(outputs @ outputs.T / sample.images)
-        return Axes(variances, turn @ vectors, turn @ sample.covectors(vectors, outputs))
+        variances, rotation = _eigen(outputs @ outputs.T / sample.images)
+        return Axes(variances, rotation @ vectors, rotation @ sample.covectors(vectors, outputs))
 
 
-class GramDesign(Design):
+class GramMatrix(FeatureMatrix):
     def __init__(self, features: Array) -> None:
         super().__init__(features)
         self.gram = features @ features.T
+
+    def is_tiled(self, rows: int) -> bool:
+        return False
 
     def combine(self, coefficients: Array) -> Array:
         return coefficients
@@ -132,19 +140,19 @@ class GramDesign(Design):
     def weights(self, vectors: Array) -> Array:
         return vectors @ self.features
 
-    def sample(self) -> Design:
+    def sample(self) -> FeatureMatrix:
         return self
 
 
-def design_for(features: Array) -> Design:
+def fastest_form(features: Array) -> FeatureMatrix:
     """The faster form. Both lead to the same weights."""
     images, units = features.shape
     if images < min(units, _MOST_GRAM_IMAGES):
-        gram = GramDesign(features)
+        gram = GramMatrix(features)
         # Where a few axes hold nearly everything, the rest of a Gram matrix is mostly rounding.
         if gram.axes.variances.sum() < 0.99 * gram.mean_square:
             return gram
-    return Design(features)
+    return FeatureMatrix(features)
 
 
 def _eigen(matrix: Array) -> tuple[Array, Array]:

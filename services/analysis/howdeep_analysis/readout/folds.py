@@ -1,35 +1,33 @@
-"""Stratified folds in which copies of an image stay together."""
+"""Stratified folds in which the images of a group stay together."""
 
 import numpy as np
-from numpy.typing import NDArray
 
-Flags = NDArray[np.bool_]
-Groups = NDArray[np.intp]
-"""Per image, a number that it shares with its copies."""
+from howdeep_proto.arrays import Flags, Indices
 
 
-def distinct_per_class(is_target: Flags, groups: Groups) -> tuple[int, int]:
-    """How many groups there are of distractors, and of targets."""
-    classes = _summarise(is_target, groups)[2]
-    return int((~classes).sum()), int(classes.sum())
+def groups_per_class(classes: Indices, groups: Indices) -> Indices:
+    """How many groups each class has. Images with the same number in `groups` are one group."""
+    return np.bincount(summarise_groups(classes, groups)[2], minlength=2)
 
 
 def draw_folds(
-    is_target: Flags, groups: Groups, count: int, random: np.random.RandomState
+    classes: Indices, groups: Indices, count: int, random: np.random.RandomState
 ) -> Flags:
     """(folds, images): who is held out. Fewer than `count` folds if a class has too few groups.
 
     `RandomState`, because NumPy promises that its stream will never change.
     """
-    group_of, sizes, classes = _summarise(is_target, groups)
-    count = min(count, *distinct_per_class(is_target, groups))
+    group_of, sizes, group_classes = summarise_groups(classes, groups)
+    count = min(count, *np.bincount(group_classes, minlength=2))
     # Dealt like cards: class by class, the large groups first.
-    order = np.lexsort((random.permutation(len(sizes)), -sizes, classes))
+    order = np.lexsort((random.permutation(len(sizes)), -sizes, group_classes))
     held_out: Flags = np.argsort(order)[group_of] % count == np.arange(count)[:, None]
     return held_out
 
 
-def _summarise(is_target: Flags, groups: Groups) -> tuple[Groups, NDArray[np.intp], Flags]:
-    """Each image's group counted from 0, and each group's size and commoner class."""
+def summarise_groups(classes: Indices, groups: Indices) -> tuple[Indices, Indices, Indices]:
+    """Each image's group counted from 0, and each group's size and most common class."""
     _, group_of, sizes = np.unique(groups, return_inverse=True, return_counts=True)
-    return group_of, sizes, 2 * np.bincount(group_of, is_target) >= sizes
+    members = np.zeros((len(sizes), classes.max(initial=0) + 1), int)
+    np.add.at(members, (group_of, classes.astype(int)), 1)
+    return group_of, sizes, members.argmax(axis=1)

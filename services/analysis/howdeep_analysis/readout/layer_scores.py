@@ -4,19 +4,22 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from howdeep_analysis.readout.blas import side_by_side
-from howdeep_analysis.readout.classifier import Doubles, choose, distances, fit
+from howdeep_analysis.readout.blas import single_threaded_blas
+from howdeep_analysis.readout.classifier import choose, distances, fit
 from howdeep_analysis.readout.devices import placed
-from howdeep_analysis.readout.feature_matrix import design_for
-from howdeep_analysis.readout.folds import Flags, Groups, draw_folds
+from howdeep_analysis.readout.feature_matrix import fastest_form
+from howdeep_analysis.readout.folds import draw_folds
 from howdeep_analysis.readout.solver import Heartbeat, unwatched
-from howdeep_proto.arrays import Floats
+from howdeep_proto.arrays import Doubles, Flags, Floats, Indices
 from howdeep_proto.options.readout import ReadoutOptions
+from howdeep_proto.parallel import map_in_threads
+from howdeep_proto.task import TARGET
 
 DEVIATION_FLOOR = 0.01
 """The authors' value. It keeps a unit that hardly ever fires from being blown up."""
 
 _MOST_VALUES_SIDE_BY_SIDE = 2**24
+_MOST_THREADS = 4  # More would only wait for the interpreter's lock.
 
 
 @dataclass(frozen=True)
@@ -37,8 +40,7 @@ class Readout:
 
     @property
     def accuracy(self) -> float:
-        """A score of exactly zero counts as half right."""
-        return float(np.mean(np.sign(self.scores) + 1) / 2)
+        return accuracy_of(self.scores)
 
     @property
     def C(self) -> float:
@@ -47,26 +49,32 @@ class Readout:
 
 
 @dataclass(frozen=True)
-class Sample:
+class Examples:
     features: Floats
     """(images, units)"""
-    is_target: Flags
-    groups: Groups
+    answers: Indices
+    """The right one for each image."""
+    groups: Indices
 
-    def __getitem__(self, rows: Flags | slice) -> "Sample":
-        return Sample(self.features[rows], self.is_target[rows], self.groups[rows])
+    def __getitem__(self, rows: Flags | slice) -> "Examples":
+        return Examples(self.features[rows], self.answers[rows], self.groups[rows])
+
+
+def accuracy_of(scores: Doubles) -> float:
+    """A score of exactly zero counts as half right."""
+    return float(np.mean(np.sign(scores) + 1) / 2)
 
 
 def train_and_score(
-    training: Sample,
-    stimuli: Sample,
+    training: Examples,
+    stimuli: Examples,
     options: ReadoutOptions,
     random: np.random.RandomState,
     device: str = "cpu",
     heartbeat: Heartbeat = unwatched,
 ) -> Readout:
     """Overwrites the training features with their z-scores: at full size a copy is 1.3 GB."""
-    features, is_target = training.features, training.is_target
+    features, is_target = training.features, training.answers == TARGET
     mean = features.mean(axis=0, dtype=np.float64).astype(np.float32)
     features -= mean
     variance = np.einsum("ij,ij->j", features, features) / len(features)
@@ -74,21 +82,21 @@ def train_and_score(
     floor = min(DEVIATION_FLOOR, 0.1 * float(variance.mean()) ** 0.5) or DEVIATION_FLOOR
     deviation = np.sqrt(variance).clip(min=floor)
     features /= deviation
-    design = design_for(placed(features, device))
+    matrix = fastest_form(placed(features, device))
 
-    tests = draw_folds(is_target, training.groups, options.c_folds, random)
-    choice = choose(design, is_target, ~tests, tests, options, heartbeat=heartbeat)
+    tests = draw_folds(training.answers, training.groups, options.c_folds, random)
+    choice = choose(matrix, is_target, ~tests, tests, options, heartbeat=heartbeat)
     labellings = np.stack([is_target, random.permutation(is_target)])
-    fitted = fit(design, labellings, choice, options, heartbeat)
+    fitted = fit(matrix, labellings, choice, options, heartbeat)
 
     decisions = fitted.weights @ ((stimuli.features - mean) / deviation).T
-    signs = np.where(stimuli.is_target, 1, -1)
+    signs = np.where(stimuli.answers == TARGET, 1, -1)
     scores, shuffled = signs * distances(decisions + fitted.intercepts[:, None], fitted.weights)
-    return Readout(scores, shuffled, [choice.C], fitted.converged, choice.at_edge, design.units)
+    return Readout(scores, shuffled, [choice.C], fitted.converged, choice.at_edge, matrix.units)
 
 
 def cross_fit(
-    stimuli: Sample,
+    stimuli: Examples,
     options: ReadoutOptions,
     random: np.random.RandomState,
     device: str = "cpu",
@@ -98,21 +106,22 @@ def cross_fit(
     folds = [
         fold
         for _ in range(options.fold_repeats)
-        for fold in draw_folds(stimuli.is_target, stimuli.groups, options.folds, random)
+        for fold in draw_folds(stimuli.answers, stimuli.groups, options.folds, random)
     ]
     seeds = random.randint(2**31, size=len(folds), dtype=np.int64)
 
-    def score(fold: Flags, seed: int, heartbeat: Heartbeat = unwatched) -> Readout:
-        own_random = np.random.RandomState(seed)
+    def score(index: int) -> Readout:
+        fold, own_random = folds[index], np.random.RandomState(seeds[index])
         return train_and_score(
             stimuli[~fold], stimuli[fold], options, own_random, device, heartbeat
         )
 
     if stimuli.features.size > _MOST_VALUES_SIDE_BY_SIDE:
-        parts = [score(fold, seed, heartbeat) for fold, seed in zip(folds, seeds, strict=True)]
+        parts = [score(index) for index in range(len(folds))]
     else:
-        parts = side_by_side(score, zip(folds, seeds, strict=True), heartbeat)
-    totals = np.zeros((2, len(stimuli.is_target)))
+        with single_threaded_blas():
+            parts = map_in_threads(score, range(len(folds)), most_threads=_MOST_THREADS)
+    totals = np.zeros((2, len(stimuli.answers)))
     for fold, part in zip(folds, parts, strict=True):
         totals[:, fold] += part.scores, part.shuffled
     scores, shuffled = totals / options.fold_repeats

@@ -5,11 +5,13 @@ Problem k finds the weights w and the unpenalised intercept b that minimise
     |w|^2 / 2 + sum_i costs[k, i] * loss(signs[k, i] * (w . x_i + b))
 
 so a fold is a row of costs with zeros, and all folds and values of C share each matrix product.
-The method is preconditioned conjugate gradients with a line search that needs no product.
+The method is nonlinear conjugate gradients (Polak-Ribiere), preconditioned with the features'
+leading principal axes, with a line search that needs no product.
 
-At a large C, each image that reaches the hinge cuts a step short. So the hinge is softened and
-moved, image by image, to where the soft one pushes as hard as the real one (the method of
-multipliers). The solution is the same and takes a third of the steps.
+At a large C the squared hinge bends so sharply that each image which reaches it cuts a step short.
+The SVM therefore uses the method of multipliers: it minimises a smoothed hinge, shifted for each
+image by a multiplier, and moves the multipliers toward the dual variables. The solution is the
+same and takes a third of the steps.
 """
 
 from collections.abc import Callable
@@ -17,27 +19,29 @@ from contextlib import nullcontext
 from dataclasses import dataclass, fields
 
 import numpy as np
-from numpy.typing import NDArray
 
-from howdeep_analysis.readout import thin_products
 from howdeep_analysis.readout.blas import single_threaded_blas
 from howdeep_analysis.readout.feature_matrix import (
     Array,
-    Design,
-    GramDesign,
+    FeatureMatrix,
     like,
     namespace,
     on_host,
     row_dots,
 )
+from howdeep_proto.arrays import Doubles, Flags
 from howdeep_proto.errors import InputError
 from howdeep_proto.options.readout import Classifier
 
 MAX_STEPS = 1000
+_MAX_LINE_STEPS = 12
+_SMOOTHING_DECAY = 1.1
 _TINY = 1e-30
 
 Heartbeat = Callable[[], None]
 """Called at every step. It may raise to stop the work."""
+Loss = Callable[[Array, Array], tuple[Array, Array]]
+"""Margins and costs -> the duals (minus the first derivative) and the curvatures (the second)."""
 
 
 def unwatched() -> None:
@@ -45,29 +49,25 @@ def unwatched() -> None:
 
 
 def _squared_hinge(margins: Array, costs: Array) -> tuple[Array, Array]:
-    """Minus the first derivative, and the second."""
     curvatures = 2 * costs * (margins < 1)
     return curvatures * (1 - margins), curvatures
 
 
 def _logistic(margins: Array, costs: Array) -> tuple[Array, Array]:
-    doubts = 1 / (1 + namespace(margins).exp(margins.clip(max=60)))
-    forces = costs * doubts
-    return forces, forces * (1 - doubts)
-
-
-Loss = Callable[[Array, Array], tuple[Array, Array]]
+    chance_of_error = 1 / (1 + namespace(margins).exp(margins.clip(max=60)))
+    duals = costs * chance_of_error
+    return duals, duals * (1 - chance_of_error)
 
 
 @dataclass(frozen=True)
 class Solution:
     """A row per problem."""
 
-    weights: NDArray[np.float64]
-    intercepts: NDArray[np.float64]
-    decisions: NDArray[np.float64]
+    weights: Doubles
+    intercepts: Doubles
+    decisions: Doubles
     """(problems, images), also for the images that cost nothing."""
-    converged: NDArray[np.bool_]
+    converged: Flags
 
 
 @dataclass
@@ -91,30 +91,30 @@ class _Point:
 
 @dataclass
 class _Search:
-    """The problems that are not finished."""
+    """The problems that are not finished, a row each."""
 
     problems: Array
     signs: Array
     costs: Array
-    softness: Array
-    anchors: Array
-    """The forces on the images when the hinges were last moved."""
-    at: _Point
+    smoothing: Array
+    """The inverse of the augmented Lagrangian's penalty; 0 leaves the loss as it is."""
+    multipliers: Array
+    iterate: _Point
     direction: _Point
-    pull: Array
-    """Minus the last gradient, with the intercept's as `intercept_pull`."""
-    intercept_pull: Array
-    promise: Array
-    """The last gradient's squared length; infinite where the search is to start afresh."""
+    residual: Array
+    """The last negative gradient."""
+    intercept_residual: Array
+    residual_norm: Array
+    """Its squared preconditioned norm. Infinity restarts the conjugate directions."""
 
     def only(self, rows: Array) -> "_Search":
         return _Search(*(getattr(self, field.name)[rows] for field in fields(self)))
 
 
 def solve(
-    design: Design,
-    signs: NDArray[np.float64],
-    costs: NDArray[np.float64],
+    matrix: FeatureMatrix,
+    signs: Doubles,
+    costs: Doubles,
     classifier: Classifier,
     tolerance: float,
     heartbeat: Heartbeat = unwatched,
@@ -124,135 +124,148 @@ def solve(
     `tolerance` is roughly the relative error that is left in the weights.
     """
     loss = _squared_hinge if classifier == "svm" else _logistic
-    search = _start(design, signs, costs, soften=classifier == "svm")
-    found = search.at[search.problems]
+    search = _start(matrix, signs, costs, smooth=classifier == "svm")
+    found = search.iterate[search.problems]
     converged = np.zeros(len(costs), dtype=bool)
     # Where the best weights are all zero, no relative error can be reached.
     rounding = 1e-13 * search.costs.sum(axis=1, keepdims=True)
-    tiled = not isinstance(design, GramDesign) and thin_products.suits(design.features, len(costs))
-    with single_threaded_blas() if tiled else nullcontext():
+    with single_threaded_blas() if matrix.is_tiled(len(costs)) else nullcontext():
         for step in range(1, MAX_STEPS + 1):
             heartbeat()
-            error = _advance(design, search, loss)
-            at = search.at
-            square = row_dots(at.vectors, design.covectors(at.vectors, at.outputs))
-            done = (error <= tolerance**2 * square + rounding[search.problems])[:, 0]
+            squared_error = _step(matrix, search, loss)
+            now, rows = search.iterate, search.problems
+            squared_length = row_dots(now.vectors, matrix.covectors(now.vectors, now.outputs))
+            done = (squared_error <= tolerance**2 * squared_length + rounding[rows])[:, 0]
             if done.any() or step == MAX_STEPS:
-                rows = search.problems
-                found.vectors[rows], found.intercepts[rows] = at.vectors, at.intercepts
-                found.outputs[rows] = at.outputs
+                found.vectors[rows], found.intercepts[rows] = now.vectors, now.intercepts
+                found.outputs[rows] = now.outputs
                 converged[rows[done].tolist()] = True
                 search = search.only(~done)
             if done.all():
                 break
     outputs, intercepts = on_host(found.outputs), on_host(found.intercepts)
     # At a tiny C the outputs are no larger than float32's error in the intercept: refine it.
-    forces, curvatures = loss(signs * (outputs + intercepts), costs)
-    intercepts = intercepts + row_dots(signs, forces) / curvatures.sum(axis=1)[:, None].clip(_TINY)
-    weights = on_host(design.weights(found.vectors))
+    duals, curvatures = loss(signs * (outputs + intercepts), costs)
+    intercepts = intercepts + row_dots(signs, duals) / curvatures.sum(axis=1)[:, None].clip(_TINY)
+    weights = on_host(matrix.weights(found.vectors))
     if not np.isfinite(weights).all():
         raise InputError("The readout overflowed. Use smaller values of C, or scale the features.")
     return Solution(weights, intercepts[:, 0], outputs + intercepts, converged)
 
 
-def _start(
-    design: Design, signs: NDArray[np.float64], costs: NDArray[np.float64], soften: bool
-) -> _Search:
+def _start(matrix: FeatureMatrix, signs: Doubles, costs: Doubles, smooth: bool) -> _Search:
     def full(width: int, value: float = 0) -> Array:
-        return like(np.full((len(costs), width), value), design.features)
+        return like(np.full((len(costs), width), value), matrix.features)
 
-    # Measured: the more the images outnumber the units, the less a soft hinge helps.
-    softness = design.mean_square / 1.5 * min(1, design.units / design.images) if soften else 0
-    width = design.axes.vectors.shape[1]
-    origin = _Point(full(width), full(1), full(design.images))
+    # The more the images outnumber the units, the less smoothing helps.
+    smoothing = matrix.mean_square / 1.5 * min(1, matrix.units / matrix.images) if smooth else 0
+    width = matrix.axes.vectors.shape[1]
+    origin = _Point(full(width), full(1), full(matrix.images))
     return _Search(
-        problems=namespace(design.features).arange(len(costs), device=design.features.device),
-        signs=like(signs, design.features),
-        costs=like(costs, design.features),
-        softness=full(1, softness),
-        anchors=full(design.images),
-        at=origin,
+        problems=namespace(matrix.features).arange(len(costs), device=matrix.features.device),
+        signs=like(signs, matrix.features),
+        costs=like(costs, matrix.features),
+        smoothing=full(1, smoothing),
+        multipliers=full(matrix.images),
+        iterate=origin,
         direction=origin,
-        pull=full(width),
-        intercept_pull=full(1),
-        promise=full(1, np.inf),
+        residual=full(width),
+        intercept_residual=full(1),
+        residual_norm=full(1, np.inf),
     )
 
 
-def _advance(design: Design, search: _Search, loss: Loss) -> Array:
+def _step(matrix: FeatureMatrix, search: _Search, loss: Loss) -> Array:
     """Takes one step. Returns an estimate of the weights' squared error."""
-    xp, at, signs = namespace(search.costs), search.at, search.signs
-    costs = search.costs / (1 + 2 * search.softness * search.costs)
-    margins = signs * (at.outputs + at.intercepts) - search.softness * search.anchors
-    forces, curvatures = loss(margins, costs)
-    signed = signs * forces
-    pull = design.combine(signed) - at.vectors
-    intercept_pull = signed.sum(axis=1, keepdims=True)
+    now, signs = search.iterate, search.signs
+    costs = search.costs / (1 + 2 * search.smoothing * search.costs)
+    margins = signs * (now.outputs + now.intercepts) - search.smoothing * search.multipliers
+    duals, curvatures = loss(margins, costs)
+    signed_duals = signs * duals
+    residual = matrix.combine(signed_duals) - now.vectors
+    intercept_residual = signed_duals.sum(axis=1, keepdims=True)
 
-    guess = _newton_guess(design, pull, intercept_pull, curvatures)
-    covectors = design.covectors(guess.vectors, guess.outputs)
-    promise = abs(row_dots(pull, covectors)) + intercept_pull * guess.intercepts + _TINY
-    overlap = row_dots(search.pull, covectors) + search.intercept_pull * guess.intercepts
-    polak_ribiere = ((promise - overlap) / search.promise).clip(min=0)
-    direction = guess.plus(polak_ribiere, search.direction)
+    descent = _precondition(matrix, residual, intercept_residual, curvatures)
+    covectors = matrix.covectors(descent.vectors, descent.outputs)
+    norm = abs(row_dots(residual, covectors)) + intercept_residual * descent.intercepts + _TINY
+    overlap = row_dots(search.residual, covectors) + search.intercept_residual * descent.intercepts
+    polak_ribiere = ((norm - overlap) / search.residual_norm).clip(min=0)
+    direction = descent.plus(polak_ribiere, search.direction)
 
-    covectors = design.covectors(direction.vectors, direction.outputs)
-    length, forces = _line_search(
+    covectors = matrix.covectors(direction.vectors, direction.outputs)
+    length, duals = _line_search(
         lambda shift: loss(margins + shift, costs),
         rates=signs * (direction.outputs + direction.intercepts),
-        penalty=(row_dots(at.vectors, covectors), row_dots(direction.vectors, covectors)),
-        start=(forces, curvatures),
+        penalty_slope=row_dots(now.vectors, covectors),
+        penalty_curvature=row_dots(direction.vectors, covectors),
+        start=(duals, curvatures),
     )
-    search.at, search.direction = at.plus(length, direction), direction
-    search.pull, search.intercept_pull = pull, intercept_pull
-
-    # Hinges move once that gains more than another step would; each time they also harden.
-    change = forces - search.anchors
-    misplaced = search.softness * row_dots(change, change)
-    move = promise < misplaced / 2
-    search.anchors = search.anchors + move * change
-    search.softness = xp.where(move, search.softness / 1.1, search.softness)
-    search.promise = xp.where(move, xp.inf, promise)
-    return promise + misplaced
+    search.iterate, search.direction = now.plus(length, direction), direction
+    search.residual, search.intercept_residual = residual, intercept_residual
+    search.residual_norm = norm
+    return norm + _update_multipliers(search, duals)
 
 
-def _newton_guess(design: Design, pull: Array, intercept_pull: Array, curvatures: Array) -> _Point:
-    """Newton's step if the loss curved alike at all images, and all lesser axes were alike."""
-    axes = design.axes
+def _update_multipliers(search: _Search, duals: Array) -> Array:
+    """Returns the squared error that the multipliers caused before the update.
+
+    They are updated once that error outweighs the gradient's. This changes the objective, so the
+    conjugate directions restart.
+    """
+    xp, change = namespace(duals), duals - search.multipliers
+    squared_error = search.smoothing * row_dots(change, change)
+    is_due = search.residual_norm < squared_error / 2
+    search.multipliers = search.multipliers + is_due * change
+    search.smoothing = xp.where(is_due, search.smoothing / _SMOOTHING_DECAY, search.smoothing)
+    search.residual_norm = xp.where(is_due, xp.inf, search.residual_norm)
+    return squared_error
+
+
+def _precondition(
+    matrix: FeatureMatrix, residual: Array, intercept_residual: Array, curvatures: Array
+) -> _Point:
+    """Newton's step for an approximate Hessian.
+
+    It takes the loss to curve alike at all images, and gives all minor axes the variance of the
+    smallest leading one.
+    """
+    axes = matrix.axes
     curvature = curvatures.sum(axis=1, keepdims=True)
-    # With no image at its hinge nothing holds the intercept, and nothing pulls it either.
-    intercepts = intercept_pull / curvature.clip(min=_TINY)
-    shrink = 1 / (1 + curvature * axes.variances)
-    rest = shrink[:, :1] if len(axes.variances) else 1
-    vectors = rest * pull + ((pull @ axes.covectors.T) * (shrink - rest)) @ axes.vectors
-    return _Point(vectors, intercepts, design.outputs(vectors))
+    # If no image is inside the margin, the intercept's residual is zero too.
+    intercepts = intercept_residual / curvature.clip(min=_TINY)
+    leading = 1 / (1 + curvature * axes.variances)
+    minor = leading[:, :1] if len(axes.variances) else 1
+    vectors = minor * residual + ((residual @ axes.covectors.T) * (leading - minor)) @ axes.vectors
+    return _Point(vectors, intercepts, matrix.outputs(vectors))
 
 
 def _line_search(
     loss_after: Callable[[Array], tuple[Array, Array]],
     rates: Array,
-    penalty: tuple[Array, Array],
+    penalty_slope: Array,
+    penalty_curvature: Array,
     start: tuple[Array, Array],
 ) -> tuple[Array, Array]:
-    """The best step's length, by Newton's method inside a bracket, and the forces there.
+    """The best step's length, by Newton's method inside a bracket, and the duals there.
 
-    Margins change at `rates`; `penalty` is the slope and the curvature of |w|^2 / 2.
+    Margins change at `rates`. The penalty is |w|^2 / 2, and `start` is the loss at length 0.
     """
     xp = namespace(rates)
-    (forces, curvatures), squares = start, rates * rates
-    slope = penalty[0] - row_dots(forces, rates)
-    flat = 0.05 * abs(slope)
+    (duals, curvatures), squared_rates = start, rates * rates
+    slope = penalty_slope - row_dots(duals, rates)
+    flat_enough = 0.05 * abs(slope)
     length = xp.zeros_like(slope)
     low, high = length - 1e9, length + 1e9
     settled = slope == 0
-    for _ in range(12):
+    for _ in range(_MAX_LINE_STEPS):
         low, high = xp.where(slope < 0, length, low), xp.where(slope > 0, length, high)
-        newton = length - slope / (penalty[1] + row_dots(curvatures, squares)).clip(min=_TINY)
+        curvature = penalty_curvature + row_dots(curvatures, squared_rates)
+        newton = length - slope / curvature.clip(min=_TINY)
         trial = xp.where((low < newton) & (newton < high), newton, (low + high) / 2)
         length = xp.where(settled, length, trial)
-        forces, curvatures = loss_after(length * rates)
-        slope = penalty[0] + length * penalty[1] - row_dots(forces, rates)
-        settled = abs(slope) <= flat
+        duals, curvatures = loss_after(length * rates)
+        slope = penalty_slope + length * penalty_curvature - row_dots(duals, rates)
+        settled = abs(slope) <= flat_enough
         if settled.all():
             break
-    return length, forces
+    return length, duals

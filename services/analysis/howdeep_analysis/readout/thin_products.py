@@ -6,12 +6,12 @@ cores, so neither does the rounding.
 """
 
 from concurrent.futures import ThreadPoolExecutor
-from os import cpu_count
 from typing import Any
 
 import numpy as np
 
 from howdeep_proto.arrays import Floats
+from howdeep_proto.parallel import CORES
 
 LARGE = 2**22
 """Values in a feature matrix."""
@@ -19,7 +19,7 @@ _MOST_ROWS = 30
 _PART_IMAGES = 1024
 _TILE_IMAGES, _TILE_UNITS = 256, 128
 
-_threads = ThreadPoolExecutor(cpu_count(), "howdeep-products")
+_threads = ThreadPoolExecutor(CORES, "howdeep-products")
 
 
 def suits(features: Any, rows: int) -> bool:

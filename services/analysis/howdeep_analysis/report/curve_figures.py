@@ -25,6 +25,7 @@ from howdeep_analysis.report.figure_style import (
     new_figure,
     pen,
 )
+from howdeep_analysis.results import Role
 
 Legend = dict[str, Any]
 """Label -> the artist, or artists, that stand for it."""
@@ -40,35 +41,36 @@ def by_depth(table: pd.DataFrame, column: str, people: Estimate) -> Figure:
     axes = figure.subplots()
     legend: Legend = {}
     controls: Legend = {}
-    models = table["model"][table["control"] == ""].unique()
+    models = table["model"][table["control"] == Role.MODEL].unique()
     for index, model in enumerate(models):
         style, own = pen(index), table[table["model"] == model]
-        rows = own[own["control"] == ""]
+        rows = own[own["control"] == Role.MODEL]
         legend[label(model, 22)] = _fitted(axes, rows["depth"], rows[column], column, style)
-        if column == "rho" and (
-            index == 0 or len(models) == 2
-        ):  # More bands would hide the points.
+        # More than two bands would hide the points.
+        if column == "rho" and (index == 0 or len(models) == 2):
             _band(axes, rows["depth"], rows["rho_low"], rows["rho_high"], style["color"])
-        if (own["control"] == "seed").any():
-            spread = own[own["control"].isin(["", "seed"])].groupby("layer", sort=False)
+        if (own["control"] == Role.SAMPLE).any():
+            spread = own[own["control"].isin([Role.MODEL, Role.SAMPLE])].groupby(
+                "layer", sort=False
+            )
             low, high = spread[column].min(), spread[column].max()
             axes.vlines(rows["depth"], low, high, color=style["color"], linewidth=0.9)
             controls["range over unit samples"] = Line2D(
                 [], [], color=GREY, marker="|", ms=6, ls=""
             )
         untrained = table[
-            (table["control"] == "untrained") & (table["model"] == f"untrained:{model}")
+            (table["control"] == Role.UNTRAINED) & (table["model"] == f"untrained:{model}")
         ]
         for name, control, dashes in (
             ("untrained", untrained, "--"),
-            ("shuffled labels", own[own["control"] == "shuffled"], ":"),
+            ("shuffled labels", own[own["control"] == Role.SHUFFLED], ":"),
         ):
             if len(control):
                 thin: dict[str, Any] = {"ls": dashes, "lw": 0.8, "marker": ".", "ms": 2}
                 faded = {"color": style["color"], "alpha": 1 if len(models) == 1 else 0.45}
                 axes.plot(control["depth"], control[column], **faded, **thin)
                 controls[name] = Line2D([], [], color=GREY, **thin)
-    for value in table[column][table["control"] == "pixels"].dropna():
+    for value in table[column][table["control"] == Role.PIXELS].dropna():
         (controls["pixels"],) = axes.plot(0, value, "x", color=INK)
     legend |= _level(axes, people, "people" if column == "accuracy" else "noise ceiling")
     axes.axhline(0.5 if column == "accuracy" else 0, color=FAINT, linewidth=0.6, zorder=0)

@@ -47,13 +47,12 @@ _FORMATS: dict[str, dict[str, Any]] = {
 """With no date, the same result gives the same file."""
 _DRAWING = threading.Lock()
 
-# The SVG and the report show such a character in the reader's own fonts.
-warnings.filterwarnings("ignore", r"Glyph \d+ .* missing from font", UserWarning)
-
 
 @contextmanager
 def house_style() -> Iterator[None]:
     """Matplotlib keeps these settings per process, so jobs take turns and then put them back."""
+    # The SVG and the report show such a character in the reader's own fonts.
+    warnings.filterwarnings("ignore", r"Glyph \d+ .* missing from font", UserWarning)
     with _DRAWING, matplotlib.style.context(_STYLE, after_reset=True):
         yield
 

@@ -8,6 +8,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from PIL import Image
 
+from howdeep_analysis.behavior.results import RtHistogram
 from howdeep_analysis.report.figure_style import (
     COLOURS,
     FAINT,
@@ -17,7 +18,7 @@ from howdeep_analysis.report.figure_style import (
     label,
     new_figure,
 )
-from howdeep_analysis.results import Gallery, RtHistogram
+from howdeep_analysis.results import Gallery
 
 _SCATTER_COLUMNS = 5
 

@@ -15,7 +15,7 @@ from pydantic import ValidationError
 from howdeep_analysis.report import behavior_tables, curve_figures, image_figures
 from howdeep_analysis.report.figure_style import ONE_COLUMN, house_style, save
 from howdeep_analysis.report.sentences import gaps, in_words
-from howdeep_analysis.results import OTHER_CORRELATIONS, Results, human_accuracy, point_table
+from howdeep_analysis.results import OTHER_CORRELATIONS, Results, Role, human_accuracy, point_table
 from howdeep_proto.analysis_folder import (
     FIGURES,
     METHODS,
@@ -103,7 +103,7 @@ def _plan_figures(
     }
     for verdict in agreement.verdicts:
         model = verdict.model
-        rows = table[(table["control"] == "") & (table["model"] == model)]
+        rows = table[(table["control"] == Role.MODEL) & (table["model"] == model)]
         scores = _scores_of(model, rows, analysis)
         plans["layers", model] = partial(curve_figures.by_layer, rows, accuracy)
         plans["measures", model] = partial(curve_figures.other_measures, rows)

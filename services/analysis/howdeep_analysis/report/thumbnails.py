@@ -9,11 +9,12 @@ import pandas as pd
 from numpy.typing import NDArray
 from PIL import Image
 
-from howdeep_analysis.curves import Network
+from howdeep_analysis.curves import ModelRun
 from howdeep_analysis.results import Disagreement, Thumbnail
-from howdeep_analysis.scoring.model_scores import LabelledImages
+from howdeep_analysis.scoring.split import LabelledImages
 from howdeep_proto.images.folders import ImageFile
 from howdeep_proto.images.pixels import network_input
+from howdeep_proto.task import DISTRACTOR, TARGET
 
 PER_ROW = 6
 
@@ -22,7 +23,7 @@ def disagreements(
     images: Sequence[ImageFile],
     human: NDArray[np.float64],
     model: NDArray[np.float64],
-    network: Network,
+    run: ModelRun,
 ) -> list[Disagreement]:
     """The images on which the two differ most, either way, with both scaled from 0 to 1."""
     # Not people's ranks: near the ceiling, one slip would make an image rank as a hard one.
@@ -34,7 +35,7 @@ def disagreements(
     return [
         Disagreement(
             image=images[index].name,
-            jpeg=_jpeg(images[index], network),
+            jpeg=_jpeg(images[index], run),
             easier_for="people" if gap[index] > 0 else "model",
             human_score=human[index],
             model_score=model[index],
@@ -43,17 +44,18 @@ def disagreements(
     ]
 
 
-def network_inputs(stimuli: LabelledImages, network: Network) -> list[Thumbnail]:
+def network_inputs(stimuli: LabelledImages, run: ModelRun) -> list[Thumbnail]:
     """Targets and distractors, spread evenly over the names."""
     chosen: list[ImageFile] = []
-    for members in (np.flatnonzero(stimuli.is_target), np.flatnonzero(~stimuli.is_target)):
+    for answer in (TARGET, DISTRACTOR):
+        members = np.flatnonzero(stimuli.answers == answer)
         parts = np.array_split(members, min(PER_ROW // 2, len(members)))
         chosen += [stimuli.images[part[0]] for part in parts]
-    return [Thumbnail(image=image.name, jpeg=_jpeg(image, network)) for image in chosen]
+    return [Thumbnail(image=image.name, jpeg=_jpeg(image, run)) for image in chosen]
 
 
-def _jpeg(image: ImageFile, network: Network) -> str:
-    pixels = network_input(image.read(), image.name, network.spec, network.input)
+def _jpeg(image: ImageFile, run: ModelRun) -> str:
+    pixels = network_input(image.read(), image.name, run.spec, run.input)
     file = io.BytesIO()
     Image.fromarray(pixels).save(file, "JPEG", quality=85)
     return base64.b64encode(file.getvalue()).decode()

@@ -1,15 +1,13 @@
 """Finds the images that would lie on both sides of a split."""
 
-import os
 from collections import defaultdict
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import compress
 
 import numpy as np
 
-from howdeep_analysis.readout.folds import Groups
+from howdeep_proto.arrays import Indices
 from howdeep_proto.errors import InputError, listing
 from howdeep_proto.files.memo import Memo, key_of
 from howdeep_proto.images.fingerprints import (
@@ -20,6 +18,7 @@ from howdeep_proto.images.fingerprints import (
 )
 from howdeep_proto.images.folders import ImageFile
 from howdeep_proto.images.pixels import DECODER_VERSION, decode
+from howdeep_proto.parallel import map_in_threads
 from howdeep_proto.progress import Progress
 
 
@@ -40,11 +39,13 @@ def digests_of(images: Sequence[ImageFile], progress: Progress) -> list[str]:
     return digests
 
 
-def group_copies(images: Sequence[ImageFile], near: bool, memo: Memo, progress: Progress) -> Groups:
+def group_copies(
+    images: Sequence[ImageFile], near: bool, memo: Memo, progress: Progress
+) -> Indices:
     """For each image, the index of the first that is the same file or, if `near`, a near copy."""
     digests = digests_of(images, progress)
     _, firsts, distinct_of = np.unique(digests, return_index=True, return_inverse=True)
-    groups: Groups = firsts[distinct_of]
+    groups: Indices = firsts[distinct_of]
     if not near:
         return groups
     firsts.sort()
@@ -55,7 +56,7 @@ def group_copies(images: Sequence[ImageFile], near: bool, memo: Memo, progress: 
     return np.asarray(firsts[leaders][np.searchsorted(firsts, groups)])
 
 
-def list_copies(images: Sequence[ImageFile], groups: Groups, stimuli: int) -> Leakage:
+def list_copies(images: Sequence[ImageFile], groups: Indices, stimuli: int) -> Leakage:
     """The first `stimuli` of the images are the stimuli; the others are for training."""
     members = defaultdict(list)
     for image, group in zip(images[:stimuli], groups, strict=False):
@@ -105,14 +106,13 @@ def _fingerprints(images: Sequence[ImageFile], memo: Memo, progress: Progress) -
         return fingerprint(decode(by_digest[digest].read(), by_digest[digest].name))
 
     found: dict[str, str] = {}
-    # More threads would only hold more decoded images at once.
-    with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as threads:
-        for run in runs:
-            progress("Looking for copies", len(found), len(by_digest))
-            key = key_of("fingerprints", MATCHING_VERSION, DECODER_VERSION, run)
-            if (texts := memo.get(key)) is None:
-                texts = list(threads.map(compute, run))
-                memo.put(key, texts)
-            found.update(zip(run, texts, strict=True))
+    for run in runs:
+        progress("Looking for copies", len(found), len(by_digest))
+        key = key_of("fingerprints", MATCHING_VERSION, DECODER_VERSION, run)
+        if (texts := memo.get(key)) is None:
+            # More threads would only hold more decoded images at once.
+            texts = map_in_threads(compute, run, most_threads=8)
+            memo.put(key, texts)
+        found.update(zip(run, texts, strict=True))
     progress("Looking for copies", len(found), len(by_digest))
     return [found[image.sha256] for image in images]

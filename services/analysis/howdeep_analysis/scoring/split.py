@@ -7,13 +7,15 @@ from itertools import compress
 import numpy as np
 
 from howdeep_analysis.readout.classifier import is_unbalanced
-from howdeep_analysis.readout.folds import Flags, Groups, distinct_per_class
+from howdeep_analysis.readout.folds import groups_per_class
 from howdeep_analysis.scoring.leakage import Leakage, group_copies, list_copies
+from howdeep_proto.arrays import Indices
 from howdeep_proto.errors import InputError, listing
 from howdeep_proto.files.memo import Memo
 from howdeep_proto.images.folders import ImageFile
 from howdeep_proto.options.readout import ReadoutOptions
 from howdeep_proto.progress import Progress
+from howdeep_proto.task import TARGET
 
 LEAST_PER_CLASS = 4
 """Two folds, and two more inside each to choose C."""
@@ -22,18 +24,32 @@ LEAST_PER_CLASS = 4
 @dataclass(frozen=True)
 class LabelledImages:
     images: Sequence[ImageFile]
-    is_target: Flags
+    answers: Indices
+    """The right one for each image, as a position in `Task.answers`."""
 
 
 @dataclass(frozen=True)
 class Split:
     images: list[ImageFile]
     """The stimuli, then the training images that are no copies of them."""
-    is_target: Flags
-    groups: Groups
+    answers: Indices
+    groups: Indices
     stimuli: int
     leakage: Leakage
     notes: list[str]
+
+    @property
+    def is_cross_fitted(self) -> bool:
+        return self.stimuli == len(self.images)
+
+    @property
+    def training(self) -> slice:
+        """The images that readouts learn from."""
+        return slice(0 if self.is_cross_fitted else self.stimuli, None)
+
+    @property
+    def is_unbalanced(self) -> bool:
+        return is_unbalanced(self.answers[self.training] == TARGET)
 
 
 def split_images(
@@ -45,13 +61,13 @@ def split_images(
 ) -> Split:
     parts = [stimuli, training] if training else [stimuli]
     images = [image for part in parts for image in part.images]
-    is_target = np.concatenate([part.is_target for part in parts]).astype(bool)
+    answers = np.concatenate([part.answers for part in parts]).astype(np.intp)
     groups = group_copies(images, options.copies == "near", memo, progress)
     count = len(stimuli.images)
     leakage = list_copies(images, groups, count)
     kept = (np.arange(len(images)) < count) | (groups >= count)
     fitted = groups >= count if training else kept
-    least = _check_classes(is_target[fitted], groups[fitted], bool(training), leakage)
+    least = _check_classes(answers[fitted], groups[fitted], bool(training), leakage)
 
     notes = []
     if removed := [name for name, _ in leakage.removed]:
@@ -64,19 +80,19 @@ def split_images(
         notes.append(f"{len(twins)} stimuli are copies of each other{outcome}: {listing(twins)}.")
     if not training and least < options.folds:
         notes.append(f"One class has only {least} different images, so there were {least} folds.")
-    if is_unbalanced(is_target[fitted]):
+    if is_unbalanced(answers[fitted] == TARGET):
         notes.append(
-            f"{is_target[fitted].mean():.0%} of the images that trained the readout are targets, "
-            "so cross-validation placed its boundary midway between the classes."
+            f"{np.mean(answers[fitted] == TARGET):.0%} of the images that trained the readout are "
+            "targets, so cross-validation placed its boundary midway between the classes."
         )
-    return Split(list(compress(images, kept)), is_target[kept], groups[kept], count, leakage, notes)
+    return Split(list(compress(images, kept)), answers[kept], groups[kept], count, leakage, notes)
 
 
-def _check_classes(is_target: Flags, groups: Groups, training: bool, leakage: Leakage) -> int:
+def _check_classes(answers: Indices, groups: Indices, training: bool, leakage: Leakage) -> int:
     """Returns how many different images the smaller class has."""
-    distractors, targets = distinct_per_class(is_target, groups)
+    distractors, targets = groups_per_class(answers, groups).tolist()
     if min(distractors, targets) >= LEAST_PER_CLASS:
-        return min(distractors, targets)
+        return int(min(distractors, targets))
     way_out = "Add images" if training else "Add images or name a training set with --train"
     if training and leakage.removed:
         way_out = f"{len(leakage.removed)} copies of stimuli were left out. Train on other images"

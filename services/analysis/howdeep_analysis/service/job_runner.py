@@ -12,7 +12,7 @@ import tenacity
 
 import howdeep_analysis
 import howdeep_proto
-from howdeep_analysis.curves import plan_networks
+from howdeep_analysis.curves import plan_runs
 from howdeep_analysis.pipeline import run_analysis
 from howdeep_analysis.service.job_store import JobStore
 from howdeep_proto.contract.jobs import Submission
@@ -47,7 +47,7 @@ class JobRunner:
         """A hash of all that decides the result. Raises for an unknown model or layer."""
         networks = [
             (self._source.provenance(it.spec.model, it.spec.layers).numerics, repr(it.input))
-            for it in plan_networks(self._source, submission.options)
+            for it in plan_runs(self._source, submission.options)
         ]
         return key_of(self._software, networks, submission.model_dump())
 

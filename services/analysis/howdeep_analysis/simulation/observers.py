@@ -7,6 +7,7 @@ import pandas as pd
 
 from howdeep_analysis.agreement.ranks import Array, divide
 from howdeep_proto.options.observers import Observers
+from howdeep_proto.task import TARGET
 
 SIMULATED = "simulated-"
 """Starts every participant's id, so that no file or report passes for real data."""
@@ -17,17 +18,17 @@ _SPEED_UP, _RT_NOISE, _PACE_SPREAD = 0.3, 0.3, 0.15
 
 
 def deal_images(
-    is_target: Array, participants: int, sets: int, rng: np.random.Generator
+    answers: Array, participants: int, sets: int, rng: np.random.Generator
 ) -> list[Array]:
     """What each participant sees: one of `sets` disjoint sets, as balanced as the images allow."""
-    shuffled = rng.permutation(len(is_target))
-    by_class = shuffled[np.argsort(is_target[shuffled], kind="stable")]
+    shuffled = rng.permutation(len(answers))
+    by_class = shuffled[np.argsort(answers[shuffled], kind="stable")]
     return [np.sort(by_class[person % sets :: sets]) for person in range(participants)]
 
 
 def simulate_trials(
     images: Sequence[str],
-    is_target: Array,
+    answers: Array,
     scores: Array,
     shown: Sequence[Array],
     observers: Observers,
@@ -38,7 +39,8 @@ def simulate_trials(
     `scores` is per image, positive where the layer's readout is right. `shown` holds the indices
     of the images that each participant sees.
     """
-    side = np.where(is_target, 1, -1)
+    shows_target = answers == TARGET
+    side = np.where(shows_target, 1, -1)
     decisions = divide(scores * side, np.std(scores * side))
     decisions += rng.normal(0, observers.image_noise, len(images))
 
@@ -59,7 +61,7 @@ def simulate_trials(
         {
             "participant": pd.Index(names)[person],
             "image": pd.Index(images)[image],
-            "correct": np.where(in_time, said_target == is_target[image], np.nan),
+            "correct": np.where(in_time, said_target == shows_target[image], np.nan),
             "rt_ms": np.where(in_time, np.rint(rt_ms), np.nan),
         }
     )

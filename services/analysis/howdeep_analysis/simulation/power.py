@@ -6,11 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from howdeep_analysis.agreement.correlations import Study
-from howdeep_analysis.agreement.findings import judge
+from howdeep_analysis.agreement.correlations import AlignedScores
+from howdeep_analysis.agreement.findings import reach_verdicts
 from howdeep_analysis.agreement.ranks import Array
 from howdeep_analysis.agreement.results import Curve
-from howdeep_analysis.scoring.model_scores import LabelledImages, LayerScores
+from howdeep_analysis.scoring.model_scores import LayerScores
+from howdeep_analysis.scoring.split import LabelledImages
 from howdeep_analysis.simulation.observers import deal_images, simulate_trials
 from howdeep_proto.errors import InputError, TooLargeError
 from howdeep_proto.options.observers import Simulation
@@ -34,7 +35,7 @@ class Power:
     layers_tied: float
 
 
-def check_design(images: int, participants: int, sets: int) -> None:
+def check_sizes(images: int, participants: int, sets: int) -> None:
     if participants < sets or images < 2 * sets:
         raise InputError(
             f"Can't share {participants} participants and {images} images among {sets} sets. Each "
@@ -56,9 +57,9 @@ def simulate_study(
 ) -> pd.DataFrame:
     """Trials of observers who go by the `planted` scores."""
     rng = np.random.default_rng([simulation.seed, study])
-    shown = deal_images(stimuli.is_target, participants, simulation.sets, rng)
+    shown = deal_images(stimuli.answers, participants, simulation.sets, rng)
     names = [image.name for image in stimuli.images]
-    return simulate_trials(names, stimuli.is_target, planted, shown, simulation, rng)
+    return simulate_trials(names, stimuli.answers, planted, shown, simulation, rng)
 
 
 def power_table(
@@ -74,19 +75,19 @@ def power_table(
     names = [each.layer.name for each in layers]
     curves = [Curve(model="", layer=name, depth=position) for position, name in enumerate(names)]
     images = pd.Index([image.name for image in stimuli.images])
-    scores = pd.DataFrame(np.column_stack([each.readout.scores for each in layers]), images)
-    is_target = pd.Series(stimuli.is_target, images)
-    position = names.index(planted.layer.name.partition("@")[0])
+    scores = pd.DataFrame(np.column_stack([each.readouts[0].scores for each in layers]), images)
+    answers = pd.Series(stimuli.answers, images)
+    position = names.index(planted.layer.name)
     near = names[max(position - 1, 0) : position + 2]
     table: list[Power] = []
     for participants in sizes:
         outcomes = []
         for study in range(studies):
             trials = simulate_study(
-                stimuli, planted.readout.scores, participants, simulation, study
+                stimuli, planted.readouts[0].scores, participants, simulation, study
             )
-            rho = Study(trials, scores, is_target, _DRAWS, study).rho()
-            [verdict] = judge(curves, rho).verdicts
+            rho = AlignedScores(trials, scores, answers, _DRAWS, study).rho()
+            [verdict] = reach_verdicts(curves, rho).verdicts
             levels = trials["correct"].mean(), rho.estimates[position].value or 0
             found = verdict.finding == "drop", verdict.peak in near, len(verdict.tied)
             outcomes.append((*levels, *found))

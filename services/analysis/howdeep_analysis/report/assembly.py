@@ -1,0 +1,91 @@
+"""Gathers what an analysis found into results.json and the tables."""
+
+from importlib.metadata import version
+from pathlib import Path
+
+import pandas as pd
+
+from howdeep_analysis.agreement.results import Agreement
+from howdeep_analysis.behavior.results import Behavior
+from howdeep_analysis.behavior.rt_histograms import rt_histograms
+from howdeep_analysis.curves import ModelRun
+from howdeep_analysis.inputs import Inputs
+from howdeep_analysis.report import thumbnails
+from howdeep_analysis.report.sentences import context, doubts_about_drops, gaps, notes_on_people
+from howdeep_analysis.report.verdicts import with_sentences
+from howdeep_analysis.results import (
+    Gallery,
+    ModelRecord,
+    Point,
+    Results,
+    Role,
+    human_accuracy,
+    point_table,
+)
+from howdeep_analysis.scoring.model_scores import ModelScores
+from howdeep_proto import __version__
+from howdeep_proto.analysis_folder import RESULTS
+from howdeep_proto.arrays import Doubles
+from howdeep_proto.files.tables import write_csv
+from howdeep_proto.options.analysis import AnalysisOptions
+
+
+def assemble_results(
+    inputs: Inputs,
+    options: AnalysisOptions,
+    behavior: Behavior | None,
+    scored: dict[ModelRun, ModelScores],
+    points: list[Point],
+    agreement: Agreement,
+) -> Results:
+    people_notes = notes_on_people(agreement, inputs.trials.table)
+    agreement = with_sentences(agreement).model_copy(update={"notes": tuple(people_notes)})
+    table = point_table(points, agreement)
+    notes = [note for scores in scored.values() for note in scores.notes]
+    notes += [*doubts_about_drops(table, agreement), *people_notes, *gaps(agreement, ["rho"])]
+    first = next(iter(scored))
+    last_layer, human = scored[first].layers[-1], inputs.images["human_score"].to_numpy()
+    readout = last_layer.readouts[0]
+    return Results(
+        versions={"howdeep": __version__}
+        | {name: version(name) for name in ("numpy", "scipy", "pandas", "torch")},
+        options=options.model_dump(mode="json"),
+        models={
+            run.spec.model: ModelRecord(
+                provenance=scores.provenance,
+                input=run.input,
+                copies_removed=scores.split.leakage.removed,
+                copies_sharing_a_fold=scores.split.leakage.sharing_a_fold,
+            )
+            for run, scores in scored.items()
+        },
+        stimuli=inputs.stimulus_set,
+        training=inputs.training_set,
+        folds=None if inputs.training else len(readout.Cs) // options.fold_repeats,
+        unbalanced=scored[first].split.is_unbalanced,
+        trial_files=inputs.trial_files,
+        audit=inputs.audit,
+        context=context(table, agreement, human_accuracy(behavior)),
+        notes=list(dict.fromkeys(notes)),
+        behavior=behavior,
+        rt=rt_histograms(inputs.trials.table, list(behavior.by_condition)) if behavior else {},
+        points=points,
+        agreement=agreement,
+        gallery=Gallery(
+            model=first.spec.model,
+            layer=last_layer.layer.name,
+            images=thumbnails.disagreements(inputs.stimuli.images, human, readout.scores, first),
+        ),
+        network_inputs=thumbnails.network_inputs(inputs.stimuli, first),
+    )
+
+
+def write_tables(folder: Path, results: Results, scores: Doubles, images: pd.DataFrame) -> None:
+    (folder / RESULTS).write_text(results.model_dump_json(indent=1), encoding="utf-8")
+    table = point_table(results.points, results.agreement)
+    asked = (table["control"] == Role.MODEL).to_numpy()
+    write_csv(table[asked].drop(columns="control"), folder / "layers.csv")
+    write_csv(table[~asked].drop(columns=["p_peak", "peak", "tied"]), folder / "controls.csv")
+    long = table.loc[asked, ["model", "layer"]].merge(images[["image"]], how="cross")
+    write_csv(long.assign(score=scores[asked].ravel()), folder / "scores.csv")
+    write_csv(images, folder / "images.csv")
