@@ -14,7 +14,7 @@ COMMANDS = {
     "demo": ("demo:demo", "Run a whole analysis on drawn stimuli and simulated observers."),
     "analyze": ("analyze:analyze", "Find the layer that agrees best with people."),
     "behavior": ("behavior:behavior", "Summarise a trial table: accuracy, d' and RT."),
-    "report": ("report:report", "Redraw the figures and the report of an analysis folder."),
+    "report": ("analyze:report", "Redraw the figures and the report of an analysis folder."),
     "extract": ("extract:extract", "Write layer activations to an .npz or .h5 file."),
     "preview": ("preview:preview", "Write images exactly as a network sees them."),
     "models": ("models:app", "List the models, or add your own weights."),

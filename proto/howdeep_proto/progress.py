@@ -1,6 +1,9 @@
-"""How long work tells its caller how far it is."""
+"""How long work tells its caller how far it is, and what the user should know."""
 
+import logging
 from collections.abc import Callable
+
+log = logging.getLogger("howdeep")
 
 Progress = Callable[[str, int, int], None]
 """Called with a stage's name, the steps done and the steps in all."""

@@ -1,4 +1,4 @@
-"""`howdeep analyze`."""
+"""`howdeep analyze` and `howdeep report`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -9,7 +9,7 @@ from cyclopts import Parameter
 from howdeep import analyzing
 from howdeep.commands.flags import ExtractorUrl, Flattened
 from howdeep.commands.terminal import print_table, show_progress, stdout
-from howdeep_proto.analysis_folder import REPORT, Analysis
+from howdeep_proto.analysis_folder import REPORT, Analysis, read_analysis
 from howdeep_proto.options.analysis import CurveOptions
 from howdeep_proto.options.features import Preprocessing
 from howdeep_proto.options.readout import ReadoutOptions
@@ -61,6 +61,20 @@ def analyze(
             **options,
         )
     print_analysis(analysis, audit=False)  # It was logged before the network ran.
+
+
+def report(folder: Path, /) -> None:
+    """Redraw the figures, the report and methods.md from results.json and the tables.
+
+    Parameters
+    ----------
+    folder
+        A folder that `howdeep analyze` wrote. The images and trials are not needed.
+    """
+    from howdeep_analysis.report.page import redraw
+
+    redraw(folder)
+    print_analysis(read_analysis(folder))
 
 
 def print_analysis(analysis: Analysis, audit: bool = True) -> None:

@@ -1,5 +1,3 @@
-"""`howdeep behavior`."""
-
 import json as json_format
 from pathlib import Path
 from typing import Annotated
@@ -8,7 +6,6 @@ from cyclopts import Parameter
 
 from howdeep.commands.flags import Flattened
 from howdeep.commands.terminal import print_table, show_progress, stderr, stdout
-from howdeep.sources import require_full_install
 from howdeep_proto.images.folders import scan_folder
 from howdeep_proto.options.trials import TrialOptions
 
@@ -32,7 +29,6 @@ def behavior(
     json
         Print everything as JSON, with each participant and the audit of the input.
     """
-    require_full_install()
     from howdeep_analysis.behavior.summary import summarise_behavior
     from howdeep_analysis.report.behavior_tables import anova_sentence, summary_table, tukey_table
     from howdeep_analysis.trials.reader import read_trials

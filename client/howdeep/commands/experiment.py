@@ -1,5 +1,3 @@
-"""`howdeep experiment`, with `export` and `release`."""
-
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -13,7 +11,7 @@ from howdeep_proto.errors import InputError
 from howdeep_proto.files.outputs import new_file
 from howdeep_proto.options.experiment import ExportOptions, PageOptions, TaskOptions
 
-app = App(name="experiment", help="Run the experiment in browsers and export its trials.")
+app = App(name="experiment")
 
 StudyPath = Annotated[Path, Parameter(help="The stimulus folder, or the --data file.")]
 ParticipantId = Annotated[str, Parameter(help="The id, as it stands in their link.")]

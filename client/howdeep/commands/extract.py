@@ -1,5 +1,3 @@
-"""`howdeep extract`."""
-
 from pathlib import Path
 from typing import Annotated
 

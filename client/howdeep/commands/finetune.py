@@ -1,5 +1,3 @@
-"""`howdeep finetune`."""
-
 from pathlib import Path
 from typing import Annotated
 

@@ -1,5 +1,3 @@
-"""`howdeep jobs`."""
-
 from pathlib import Path
 from typing import Annotated
 
@@ -11,7 +9,7 @@ from howdeep.remote.jobs import open_server, way_back
 from howdeep_proto.analysis_folder import new_analysis_folder, read_analysis
 from howdeep_proto.contract.jobs import Job
 
-app = App(name="jobs", help="List, follow, fetch, cancel or delete analyses on a server.")
+app = App(name="jobs")
 
 Server = Annotated[str, Parameter(help="The URL of the analysis service.")]
 _THIS_MACHINE = "http://127.0.0.1:8001"

@@ -10,7 +10,7 @@ from howdeep.commands.terminal import print_table, show_progress, stdout
 from howdeep.sources import open_source
 from howdeep_proto.settings import Settings
 
-app = App(name="models", help="List the models, or add your own weights.")
+app = App(name="models")
 
 
 @app.command(name="list")

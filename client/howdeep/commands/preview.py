@@ -1,5 +1,3 @@
-"""`howdeep preview`."""
-
 from pathlib import Path
 from typing import Annotated
 

@@ -1,5 +1,3 @@
-"""`howdeep stimuli`."""
-
 import shlex
 from pathlib import Path
 from typing import Annotated

@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from howdeep_proto.progress import Progress
+from howdeep_proto.progress import Progress, log
 
 stdout = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 stderr = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
@@ -50,7 +50,7 @@ def show_progress() -> Iterator[Progress]:
             display.reset(tasks[stage])  # The stage runs again, as in a new epoch.
         display.update(tasks[stage], completed=done, total=total)
 
-    log, notes = logging.getLogger("howdeep"), _Notes()
+    notes = _Notes()
     log.setLevel(logging.INFO)
     log.addHandler(notes)
     try:

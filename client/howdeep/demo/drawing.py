@@ -14,8 +14,6 @@ SIZE = 224
 # Pillow's shapes have jagged edges, so they are drawn larger and scaled down.
 _CANVAS = 2 * SIZE
 
-Colour = tuple[int, int, int]
-
 
 def draw_stimuli(folder: Path, count: int, seed: int, progress: Progress = silent) -> None:
     """Half in `animal` and half in `object`; a higher number is a harder picture."""
@@ -80,6 +78,6 @@ def _mottled(image: Image.Image, cells: int, strength: float, rng: Generator) ->
     return ImageChops.add(image, blotches.convert("RGB"), offset=-128)
 
 
-def _colour(hue: float, saturation: float, value: float) -> Colour:
+def _colour(hue: float, saturation: float, value: float) -> tuple[int, int, int]:
     red, green, blue = (round(255 * part) for part in hsv_to_rgb(hue % 1, saturation, value))
     return red, green, blue

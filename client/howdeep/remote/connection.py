@@ -1,6 +1,5 @@
 """The client's side of HTTP: the key, retries, and errors turned back into ours."""
 
-import logging
 import time
 from contextlib import suppress
 from typing import Any
@@ -10,8 +9,7 @@ import tenacity
 from pydantic import SecretStr
 
 from howdeep_proto.errors import HowdeepError, InputError, NotFoundError, UnavailableError
-
-log = logging.getLogger("howdeep")
+from howdeep_proto.progress import log
 
 _BUSY_STATUS, _OUTAGE_STATUSES = 429, (502, 503, 504)
 _FIRST_CONTACT_PATIENCE_S = 3

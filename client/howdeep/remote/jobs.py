@@ -2,14 +2,12 @@
 
 import hashlib
 import io
-import logging
 import re
 import shlex
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any
 from zipfile import BadZipFile, ZipFile
 
 import tenacity
@@ -20,12 +18,9 @@ from howdeep_proto.analysis_folder import new_analysis_folder, read_results
 from howdeep_proto.contract.jobs import ANALYSIS_SERVICE, Digests, Job, JobList, Submission
 from howdeep_proto.errors import ConflictError, InputError, NotFoundError, UnavailableError
 from howdeep_proto.images.folders import ImageFile, TrialFiles, read_file
-from howdeep_proto.message import Message
 from howdeep_proto.options.analysis import AnalysisOptions
-from howdeep_proto.progress import Progress
+from howdeep_proto.progress import Progress, log
 from howdeep_proto.settings import Settings
-
-log = logging.getLogger("howdeep")
 
 _BATCH_BYTES = 16 * limits.MEGABYTE
 _BATCH_FILES = 500
@@ -55,14 +50,12 @@ class JobClient:
             stop=tenacity.stop_after_attempt(4),  # Deleting another job may take shared files away.
             reraise=True,
         )
-        return Job(**retrying(self._post, "/jobs", submission))
-
-    def _post(self, path: str, message: Message) -> Any:
-        body, headers = message.model_dump_json(), {"Content-Type": "application/json"}
-        return self._connection.json("POST", path, content=body, headers=headers)
+        body = submission.model_dump(mode="json")
+        return Job(**retrying(self._connection.json, "POST", "/jobs", json=body))
 
     def _upload_lacking(self, files: Mapping[str, Path], progress: Progress) -> None:
-        digests = Digests(**self._post("/uploads/lacking", Digests(digests=list(files)))).digests
+        reply = self._connection.json("POST", "/uploads/lacking", json={"digests": list(files)})
+        digests = Digests(**reply).digests
         batch, size = [], 0
         for done, digest in enumerate(digests, 1):
             data = files[digest].read_bytes()

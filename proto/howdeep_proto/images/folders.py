@@ -1,7 +1,6 @@
 """Finds the images in a folder and accounts for every other file."""
 
 import hashlib
-import logging
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -10,8 +9,7 @@ from typing import NamedTuple
 
 from howdeep_proto.errors import ConflictError, InputError, TooLargeError, listing
 from howdeep_proto.limits import MAX_IMAGE_BYTES, MEGABYTE
-
-log = logging.getLogger("howdeep")
+from howdeep_proto.progress import log
 
 IMAGE_ENDINGS = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".tif", ".tiff", ".webp", ".bmp", ".gif"}

@@ -2,8 +2,6 @@
 
 import io
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 import numpy as np
 import PIL
@@ -39,8 +37,7 @@ class BadImage(Exception):
 
 def network_input(data: bytes, name: str, options: Preprocessing, format: InputFormat) -> Pixels:
     """(size, size, 3): exactly what the network gets, before its normalisation."""
-    with _naming(name):
-        return unnamed_input(data, options, format)
+    return np.asarray(prepare(decode(data, name, options.background), options, format))
 
 
 def unnamed_input(data: bytes, options: Preprocessing, format: InputFormat) -> Pixels:
@@ -50,14 +47,8 @@ def unnamed_input(data: bytes, options: Preprocessing, format: InputFormat) -> P
 
 def decode(data: bytes, name: str, background: str = "#ffffff") -> Image.Image:
     """The first frame as upright 8-bit RGB, with transparency laid on `background`."""
-    with _naming(name):
-        return _decode(data, background)
-
-
-@contextmanager
-def _naming(name: str) -> Iterator[None]:
     try:
-        yield
+        return _decode(data, background)
     except BadImage as fault:
         raise fault.named(name) from fault
 

@@ -1,5 +1,3 @@
-"""The settings of `howdeep finetune`."""
-
 from pydantic import Field
 
 from howdeep_proto.message import Names, Seed

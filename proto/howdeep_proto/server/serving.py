@@ -15,7 +15,8 @@ from starlette.types import Lifespan
 from howdeep_proto import __version__, limits
 from howdeep_proto.errors import HowdeepError, InputError, UnavailableError, validation_message
 from howdeep_proto.message import Message
-from howdeep_proto.server.gate import Gate, error_reply
+from howdeep_proto.progress import log
+from howdeep_proto.server.gate import Gate, error_reply, is_loopback
 from howdeep_proto.server.monitoring import Monitor
 from howdeep_proto.settings import Settings
 
@@ -89,6 +90,18 @@ def bare_app(**arguments: Any) -> FastAPI:
     return app
 
 
+def checked_settings(host: str, port: int) -> Settings:
+    settings = Settings()
+    reachable_at = settings.published_on or host
+    if settings.api_key is None and not is_loopback(reachable_at.strip("[]")):
+        raise InputError(
+            f"Refusing to serve on {reachable_at} without a key. Set HOWDEEP_API_KEY to a long "
+            "random text, or serve on 127.0.0.1."
+        )
+    require_free_port(host, port)
+    return settings
+
+
 def require_free_port(host: str, port: int) -> None:
     """Call before anything is stored or resumed: the port's owner may be using the same files."""
     try:
@@ -102,7 +115,7 @@ def require_free_port(host: str, port: int) -> None:
 def run(app: FastAPI, host: str, port: int) -> None:
     """Serves until SIGTERM or Ctrl-C, then lets open requests finish."""
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("howdeep").setLevel(logging.INFO)
+    log.setLevel(logging.INFO)
     uvicorn.run(
         app, host=host, port=port, access_log=False, ws="none", timeout_graceful_shutdown=DRAIN_S
     )

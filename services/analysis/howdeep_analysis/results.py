@@ -125,15 +125,15 @@ def human_accuracy(behavior: Behavior | None) -> Estimate:
 
 def point_table(points: list[Point], agreement: Agreement) -> pd.DataFrame:
     """A row per point, controls included."""
-    verdicts = {verdict.model: verdict for verdict in agreement.verdicts}
+    found = [it for it in agreement.verdicts if it.finding not in ("no_agreement", "undefined")]
+    verdicts = {verdict.model: verdict for verdict in found}
     rows = []
     for point, layer in zip(points, agreement.layers, strict=True):
-        verdict = verdicts[point.model] if point.control is Role.MODEL else None
-        found = verdict is not None and verdict.finding not in ("no_agreement", "undefined")
+        verdict = verdicts.get(point.model) if point.control is Role.MODEL else None
         row = point.model_dump(include={"control", "model", "layer", "depth", "accuracy"})
         row |= _with_interval("rho", layer.rho) | {"p_peak": layer.p_peak}
-        row["peak"] = found and verdict is not None and point.layer == verdict.peak
-        row["tied"] = found and verdict is not None and point.layer in verdict.tied
+        row["peak"] = verdict is not None and point.layer == verdict.peak
+        row["tied"] = verdict is not None and point.layer in verdict.tied
         for name in OTHER_CORRELATIONS:
             row |= _with_interval(name, layer.estimates[name])
         row["error_consistency"] = layer.estimates["error_consistency"].value

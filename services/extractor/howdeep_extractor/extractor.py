@@ -1,6 +1,5 @@
 """The extractor: a `FeatureSource` in this process, and what the HTTP app serves."""
 
-import logging
 from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import AbstractContextManager, closing, contextmanager
@@ -17,9 +16,8 @@ from howdeep_proto.contract.uploads import Upload, images_per_request, stream_re
 from howdeep_proto.errors import UnavailableError
 from howdeep_proto.images.folders import ImageFile
 from howdeep_proto.options.features import FeatureSpec, Preprocessing
+from howdeep_proto.progress import log
 from howdeep_proto.settings import Settings
-
-log = logging.getLogger("howdeep")
 
 _CACHE_OVERHEAD = 1.1
 

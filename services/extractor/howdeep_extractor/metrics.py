@@ -1,5 +1,3 @@
-"""The extractor's Prometheus metrics."""
-
 from prometheus_client import Counter, Gauge, Histogram
 
 IMAGES = Counter("howdeep_images", "Images answered", ["outcome"])

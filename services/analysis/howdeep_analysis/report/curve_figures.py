@@ -1,5 +1,7 @@
 """Accuracy and agreement against depth. Each function takes rows of `point_table`."""
 
+import math
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -50,14 +52,11 @@ def by_depth(table: pd.DataFrame, column: str, people: Estimate) -> Figure:
         if column == "rho" and (index == 0 or len(models) == 2):
             _band(axes, rows["depth"], rows["rho_low"], rows["rho_high"], style["color"])
         if (own["control"] == Role.SAMPLE).any():
-            spread = own[own["control"].isin([Role.MODEL, Role.SAMPLE])].groupby(
-                "layer", sort=False
-            )
-            low, high = spread[column].min(), spread[column].max()
-            axes.vlines(rows["depth"], low, high, color=style["color"], linewidth=0.9)
-            controls["range over unit samples"] = Line2D(
-                [], [], color=GREY, marker="|", ms=6, ls=""
-            )
+            samples = own[own["control"].isin([Role.MODEL, Role.SAMPLE])]
+            spread = samples.groupby("layer", sort=False)[column]
+            axes.vlines(rows["depth"], spread.min(), spread.max(), color=style["color"], lw=0.9)
+            tick = Line2D([], [], color=GREY, marker="|", ms=6, ls="")
+            controls["range over unit samples"] = tick
         untrained = table[
             (table["control"] == Role.UNTRAINED) & (table["model"] == f"untrained:{model}")
         ]
@@ -76,7 +75,7 @@ def by_depth(table: pd.DataFrame, column: str, people: Estimate) -> Figure:
     axes.axhline(0.5 if column == "accuracy" else 0, color=FAINT, linewidth=0.6, zorder=0)
     axes.set(xlim=(-0.04, 1.04), xlabel="Relative depth")
     axes.set_ylabel(_ACCURACY_LABEL if column == "accuracy" else _RHO_LABEL)
-    return _with_legend(figure, legend | controls)
+    return _with_legend(figure, (legend | controls).items())
 
 
 def by_layer(rows: pd.DataFrame, people: Estimate) -> Figure:
@@ -98,7 +97,7 @@ def by_layer(rows: pd.DataFrame, people: Estimate) -> Figure:
     legend |= _level(right, people, "people's accuracy", red)
     _confine(axes, 0, 0.62)
     _confine(right, 0.45, 1)
-    return _with_legend(figure, legend)
+    return _with_legend(figure, legend.items())
 
 
 def _confine(axes: Axes, bottom: float, top: float) -> None:
@@ -125,7 +124,7 @@ def other_measures(rows: pd.DataFrame) -> Figure:
             (legend[name],) = axes.plot(x, rows[column], lw=0.8, **pen(index))
     axes.axhline(0, color=FAINT, linewidth=0.6, zorder=0)
     axes.set_ylabel("Spearman's rho")
-    return _with_legend(figure, legend)
+    return _with_legend(figure, legend.items())
 
 
 def by_condition(rows: pd.DataFrame, agreement: Agreement) -> Figure:
@@ -138,7 +137,7 @@ def by_condition(rows: pd.DataFrame, agreement: Agreement) -> Figure:
         artists += axes.plot(x, value, lw=0.8, **pen(index))
     axes.set_ylabel(_RHO_LABEL)
     names = [label(condition.condition, 22) or "(none)" for condition in agreement.conditions]
-    return _add_legend(figure, artists, names)
+    return _with_legend(figure, list(zip(names, artists, strict=True)))
 
 
 def _layer_axes(rows: pd.DataFrame) -> tuple[Figure, Axes, Any]:
@@ -181,14 +180,11 @@ def _level(axes: Axes, estimate: Estimate, name: str, colour: str = GREY) -> Leg
     return {name: (Patch(**shade), line)}
 
 
-def _with_legend(figure: Figure, legend: Legend) -> Figure:
-    return _add_legend(figure, list(legend.values()), list(legend))
-
-
-def _add_legend(figure: Figure, artists: list[Any], names: list[str]) -> Figure:
+def _with_legend(figure: Figure, entries: Collection[tuple[str, Any]]) -> Figure:
     """Below the axes, which keep their size however long it is."""
-    if names:
+    if entries:
+        names, artists = zip(*entries, strict=True)
         columns = 2 if figure.get_figwidth() == ONE_COLUMN else 4
         figure.legend(artists, names, loc="outside lower center", ncols=columns)
-        figure.set_figheight(figure.get_figheight() + 0.1 + 0.15 * -(-len(names) // columns))
+        figure.set_figheight(figure.get_figheight() + 0.1 + 0.15 * math.ceil(len(names) / columns))
     return figure

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import math
 
 import numpy as np
 import pandas as pd
@@ -26,7 +27,7 @@ _SCATTER_COLUMNS = 5
 def human_against_model(rows: pd.DataFrame, scores: pd.DataFrame, images: pd.DataFrame) -> Figure:
     """A cell per layer. They share one set of axes, which draws many times faster than one each."""
     columns = min(_SCATTER_COLUMNS, len(rows))
-    lines = -(-len(rows) // columns)
+    lines = math.ceil(len(rows) / columns)
     figure = new_figure(ONE_COLUMN if columns <= 2 else TWO_COLUMNS, 0.5 + 1.35 * lines)
     axes = figure.subplots()
     human = images["human_score"].to_numpy()

@@ -1,5 +1,3 @@
-"""The analysis service's HTTP app."""
-
 import errno
 from typing import Annotated, Any
 from zipfile import ZipFile

@@ -1,6 +1,5 @@
 """The web app that participants reach. It has no route that reads another person's data."""
 
-import logging
 from pathlib import Path
 from typing import Annotated
 
@@ -16,10 +15,9 @@ from howdeep_experiment.text_files import read_text
 from howdeep_proto.errors import ConflictError, InputError, NotFoundError, UnavailableError
 from howdeep_proto.limits import MEGABYTE
 from howdeep_proto.options.experiment import PageOptions, TaskOptions
+from howdeep_proto.progress import log
 from howdeep_proto.server.gate import is_loopback
 from howdeep_proto.server.serving import bare_app, require_free_port, run
-
-log = logging.getLogger("howdeep")
 
 MAX_BODY_BYTES = 2 * MEGABYTE
 INSTRUCTIONS = (

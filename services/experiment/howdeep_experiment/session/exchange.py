@@ -1,13 +1,12 @@
 """What the page and the server tell each other."""
 
-from typing import Annotated, Literal, Self
+from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
 from howdeep_proto.message import Message
 from howdeep_proto.options.experiment import TaskOptions
-
-Milliseconds = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+from howdeep_proto.options.trials import Milliseconds
 
 
 class Welcome(Message):

@@ -1,6 +1,5 @@
 """From a study's database to the plain trial table."""
 
-import logging
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,8 +9,7 @@ from howdeep_experiment.session.database import find_database, transaction
 from howdeep_experiment.session.fixed_settings import rebuilt_folder, stored_task
 from howdeep_experiment.stimuli.stimulus_folder import PRACTICE
 from howdeep_proto.options.experiment import ExportOptions
-
-log = logging.getLogger("howdeep")
+from howdeep_proto.progress import log
 
 _TRIALS = """
 SELECT participant, image, label,

@@ -1,4 +1,4 @@
-"""One participant's keys, order of images, blocks and fixation times."""
+"""One participant's order of images, blocks and fixation times."""
 
 from collections.abc import Sequence
 from random import Random
@@ -13,11 +13,6 @@ class PlannedTrial(NamedTuple):
     image: str
     fixation_ms: int
     deadline_ms: int
-
-
-def assign_keys(task: TaskOptions, random: Random) -> Sequence[str]:
-    """The key for targets, then the one for distractors."""
-    return random.sample(task.keys, 2) if task.shuffle_keys else task.keys
 
 
 def plan_trials(

@@ -12,7 +12,7 @@ from random import SystemRandom
 from howdeep_experiment.session import exchange
 from howdeep_experiment.session.database import find_database, transaction
 from howdeep_experiment.session.fixed_settings import fix_settings
-from howdeep_experiment.session.schedule import assign_keys, plan_trials
+from howdeep_experiment.session.schedule import plan_trials
 from howdeep_experiment.stimuli.stimulus_folder import PRACTICE, read_images, read_index
 from howdeep_proto.errors import ConflictError, InputError, NotFoundError, UnauthorizedError
 from howdeep_proto.options.experiment import PageOptions, TaskOptions
@@ -144,11 +144,12 @@ class Study:
         random = SystemRandom()
         # A letter first and no look-alikes: the code is copied by hand and into spreadsheets.
         code = "H" + "".join(random.choices("ABCDEFGHJKLMNPQRSTUVWXYZ23456789", k=9))
+        keys = random.sample(self._task.keys, 2) if self._task.shuffle_keys else self._task.keys
         db.execute(
             """INSERT INTO participants
             (id, token_sha256, texts, set_number, code, target_key, distractor_key)
             VALUES (?, ?, ?, ?, ?, ?, ?)""",
-            (participant, digest, self._texts, set_number, code, *assign_keys(self._task, random)),
+            (participant, digest, self._texts, set_number, code, *keys),
         )
         plan = plan_trials(list(self._stimuli.values()), set_number, self._task, random)
         db.executemany(

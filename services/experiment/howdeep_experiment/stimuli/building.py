@@ -1,7 +1,6 @@
 """From folders of photographs to stimulus sets, a training folder, a manifest and sheets."""
 
 import hashlib
-import logging
 import shutil
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -20,10 +19,8 @@ from howdeep_proto.files.tables import write_csv
 from howdeep_proto.images.folders import ImageFile, scan_folder
 from howdeep_proto.options.experiment import StimulusOptions
 from howdeep_proto.parallel import map_in_threads
-from howdeep_proto.progress import Progress, silent
+from howdeep_proto.progress import Progress, log, silent
 from howdeep_proto.task import Task
-
-log = logging.getLogger("howdeep")
 
 
 def build_stimuli(

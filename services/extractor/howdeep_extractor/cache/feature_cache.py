@@ -1,7 +1,6 @@
 """The feature cache: an entry per image and layer. Whatever goes wrong in it is a miss."""
 
 import hashlib
-import logging
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -15,9 +14,8 @@ from howdeep_extractor.sampling import Tap
 from howdeep_proto.arrays import Floats
 from howdeep_proto.contract.features import NumericalIdentity
 from howdeep_proto.options.features import Preprocessing
+from howdeep_proto.progress import log
 from howdeep_proto.settings import Settings
-
-log = logging.getLogger("howdeep")
 
 _PROBE_SECONDS = 1
 _CHECKSUM_BYTES = 8

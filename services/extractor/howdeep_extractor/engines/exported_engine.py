@@ -1,6 +1,5 @@
 """ONNX Runtime on a graph exported from torch, with the sampling added inside the graph."""
 
-import logging
 import threading
 from collections.abc import Sequence
 from functools import lru_cache
@@ -22,8 +21,7 @@ from howdeep_extractor.sampling import Layer, Tap
 from howdeep_proto.arrays import Floats
 from howdeep_proto.files.memo import Memo, key_of
 from howdeep_proto.images.pixels import Pixels
-
-log = logging.getLogger("howdeep")
+from howdeep_proto.progress import log
 
 TOLERANCE = 1e-4
 

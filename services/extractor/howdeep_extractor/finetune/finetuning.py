@@ -1,7 +1,6 @@
 """Fine-tunes a network on two classes and stores it as an own model."""
 
 import hashlib
-import logging
 import shutil
 from collections.abc import Sequence
 
@@ -19,11 +18,9 @@ from howdeep_proto.images.folders import ImageFile, folder_labels
 from howdeep_proto.images.pixels import Pixels, decode, network_input
 from howdeep_proto.options.finetune import FinetuneOptions
 from howdeep_proto.parallel import map_in_threads
-from howdeep_proto.progress import Progress
+from howdeep_proto.progress import Progress, log
 from howdeep_proto.settings import Settings
 from howdeep_proto.task import DISTRACTOR, TARGET, Task
-
-log = logging.getLogger("howdeep")
 
 
 def finetune(

@@ -1,6 +1,5 @@
 """The training loop: balanced loss, early stopping, and a checkpoint after each epoch."""
 
-import logging
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -18,9 +17,7 @@ from howdeep_proto.images.pixels import Pixels
 from howdeep_proto.message import Message
 from howdeep_proto.options.finetune import FinetuneOptions
 from howdeep_proto.parallel import map_in_threads
-from howdeep_proto.progress import Progress
-
-log = logging.getLogger("howdeep")
+from howdeep_proto.progress import Progress, log
 
 _KEPT_INPUT_BYTES = 2**31
 _HEAD_RATE_FACTOR = 100

@@ -1,5 +1,3 @@
-"""POST /features."""
-
 import asyncio
 import io
 import re
