@@ -8,6 +8,7 @@ from scipy import stats
 
 from benchmarks.harness.timing import race, report
 from howdeep_analysis.agreement.resampling import Tallies, draw, in_batches, resample_rho, stagger
+from howdeep_analysis.readout.replicates import Contrasts
 from howdeep_analysis.simulation.observers import deal_images
 
 IMAGES, PARTICIPANTS, SETS, LAYERS, DRAWS = 1800, 204, 6, 15, 1000
@@ -54,11 +55,11 @@ def main():
     correct = ease[image] + 2 * rng.normal(size=len(image)) > -1.7
     kept = rng.random(len(image)) > 0.137
     people = Tallies.of(image[kept], person[kept], correct[kept], (IMAGES, PARTICIPANTS))
-    draws = draw(people, is_target, DRAWS, rng)
+    draws = draw(people, is_target, np.arange(IMAGES), DRAWS, rng)
 
     results = {}
     rivals = {
-        "howdeep": lambda: resample_rho(model, people, draws),
+        "howdeep": lambda: resample_rho(model, Contrasts.none(*model.shape), people, draws),
         "spearmanr": lambda: scipy_loop(model, people, draws, by_spearmanr(model)),
         "rankdata, tuned": lambda: scipy_loop(model, people, draws, by_rankdata(model)),
     }

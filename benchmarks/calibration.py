@@ -1,16 +1,22 @@
 """Do the 95% intervals cover, and how often is a drop claimed that is not there?
 
-Each simulated study draws new images and new observers and goes through `measure_agreement`. The
-true value of a quantity is its mean over the other studies.
+Some designs simulate the model's scores. Those named like `500-cross` fit readouts to real
+features, of a zip of photographs in class folders (CIFAR-10), and take over an hour on one core.
+People are simulated in all. The truth is a quantity's mean over the other studies.
 
-    python -m benchmarks.calibration [--studies 500] [--draws 500] [DESIGN ...]
+    python -m benchmarks.calibration [--pool ZIP] [--keep FOLDER] [--studies N] [DESIGN ...]
 """
 
 import argparse
 from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 
+from benchmarks import calibration_refitted as refitted
+from benchmarks.harness.coverage import as_numbers, coverage, truth_of
+from benchmarks.harness.simulated import fixed_scores
 from howdeep_analysis.agreement.results import Curve
 from howdeep_analysis.agreement.summary import measure_agreement
 from howdeep_analysis.simulation.observers import deal_images, simulate_trials
@@ -32,6 +38,7 @@ PRACTISED = Observers(noise=0.4, image_noise=0, bias_spread=0.2, lapses=0.01, ti
 DESIGNS = {
     "paper": Design(204, 1800, 6, HURRIED),
     "small": Design(14, 500, 1, PRACTISED),
+    "few": Design(4, 300, 1, HURRIED),
     "subsets": Design(40, 300, 1, HURRIED, own_subset=60),
 }
 
@@ -51,6 +58,7 @@ CURVES = [
     for position in range(len(layers))
 ]
 MEASURES = ("rho", "rho_targets", "rho_distractors", "rho_unadjusted", "rho_rt", "paper_rho")
+MEASURES += ("lead", "error_consistency")
 SHARED_BY_LAYERS = 0.7
 
 
@@ -81,22 +89,26 @@ def calibrate(design, studies, draws, seed=0):
     for study in range(studies):
         rng = np.random.default_rng([seed, study])
         trials, images, is_target, scores = simulate_study(design, rng)
-        results.append(measure_agreement(trials, images, is_target, CURVES, scores, draws, study))
+        results.append(
+            measure_agreement(trials, CURVES, fixed_scores(images, is_target, scores), draws, study)
+        )
         accuracy.append(trials["correct"].mean())
 
-    # Each is (studies, curves, 3): value, low, high.
     found = {
-        name: np.array([[_numbers(getattr(row, name)) for row in r.layers] for r in results])
+        name: as_numbers([[layer.estimates[name] for layer in it.layers] for it in results])
         for name in MEASURES
     }
-    truth = {
-        name: (numbers[..., 0].sum(axis=0) - numbers[..., 0]) / (studies - 1)
-        for name, numbers in found.items()
-    }
+    found["ceiling"] = as_numbers([[it.reliability.ceiling] for it in results])
+    found["people's error consistency"] = as_numbers(
+        [[it.human_error_consistency] for it in results]
+    )
+    found["lead"] = found["lead"][:, [curve.depth < 1 for curve in CURVES]]
+    found = {name: numbers for name, numbers in found.items() if np.isfinite(numbers).all()}
+    truth = {name: truth_of(numbers) for name, numbers in found.items()}
     truth["paper_rho"] = truth["rho"]
     figures = {"observers' accuracy": np.mean(accuracy)}
-    for name in MEASURES:
-        covered = _covers(found[name], truth[name]).mean(axis=0)
+    for name in found:
+        covered = coverage(found[name], truth[name]).mean(axis=0)
         figures[f"coverage of {name}"] = covered.mean()
         if name == "rho":
             figures["lowest for one layer"], figures["highest for one layer"] = np.sort(covered)[
@@ -119,7 +131,7 @@ def _peak_figures(results, truth):
             continue
         # A study that peaks at the last layer gives no interval, and rightly finds a drop of 0.
         drops = np.array([_numbers(v.drop) if v.peak != v.last else (0, 0, 0) for v in verdicts])
-        figures[f"{model}: coverage of the drop"] = _covers(
+        figures[f"{model}: coverage of the drop"] = coverage(
             drops, peaks[model] - true[:, -1]
         ).mean()
         best = str(true.mean(axis=0).argmax())
@@ -127,7 +139,7 @@ def _peak_figures(results, truth):
         if model not in WITHOUT_DROP:
             figures[f"{model}: true size of the drop"] = np.mean(true.max(axis=1) - true[:, -1])
     covered = [
-        _covers(
+        coverage(
             np.array([_numbers(c.difference) for c in pair]),
             peaks[pair[0].first] - peaks[pair[0].second],
         )
@@ -140,22 +152,31 @@ def _numbers(estimate):
     return estimate.value, estimate.low, estimate.high
 
 
-def _covers(numbers, truth):
-    return (numbers[..., 1] <= truth) & (truth <= numbers[..., 2])
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("designs", nargs="*", help=f"of {', '.join(DESIGNS)}; all by default")
-    parser.add_argument("--studies", type=int, default=500)
+    every = [*DESIGNS, *refitted.DESIGNS]
+    parser.add_argument("designs", nargs="*", help=f"of {', '.join(every)}; all by default")
+    parser.add_argument("--studies", type=int, default=200)
     parser.add_argument("--draws", type=int, default=500)
-    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--pool", type=Path, default=Path("../shared/data/cifar10-pool.zip"))
+    parser.add_argument("--keep", type=Path, help="a folder in which a rerun finds the readouts")
     options = parser.parse_args()
-    names = options.designs or list(DESIGNS)
-    columns = [calibrate(DESIGNS[n], options.studies, options.draws, options.seed) for n in names]
-    print(f"| | {' | '.join(names)} |\n|{'---|' * (len(names) + 1)}")
+    size, names = (options.studies, options.draws), options.designs or every
+    if simulated := [name for name in names if name in DESIGNS]:
+        print_table(simulated, [calibrate(DESIGNS[name], *size) for name in simulated])
+    if real := [name for name in names if name not in DESIGNS]:
+        if not options.pool.exists():
+            parser.error(f"{options.pool} is missing. Name a zip of CIFAR-10 images with --pool.")
+        with TemporaryDirectory() as scratch:
+            folder = options.keep or Path(scratch)
+            print_table(real, refitted.calibrate_all(options.pool, folder, real, *size))
+
+
+def print_table(names, columns):
+    print(f"\n| | {' | '.join(names)} |\n|{'---|' * (len(names) + 1)}")
     for figure in columns[0]:
-        print(f"| {figure} | {' | '.join(f'{column[figure]:.3f}' for column in columns)} |")
+        cells = (f"{column.get(figure, np.nan):.3f}" for column in columns)
+        print(f"| {figure} | {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":

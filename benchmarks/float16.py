@@ -28,7 +28,7 @@ def rounded_module(chain, network, build=chain_modules.build) -> torch.nn.Module
 def measure(images: str, trials: str, **variables: str):
     with tempfile.TemporaryDirectory() as home:
         os.environ |= {"HOWDEEP_HOME": home, **variables}
-        layers = howdeep.analyze(images, trials, extra_seeds=0, pixels=False).layers
+        layers = howdeep.analyze(images, trials, pixels=False).layers
         return list(howdeep.extract(images).layers.values()), layers["rho"]
 
 

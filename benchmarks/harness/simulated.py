@@ -7,11 +7,16 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from howdeep_analysis.scoring.split import LabelledImages
+from howdeep_analysis.agreement.correlations import ScoredImages
+from howdeep_analysis.readout.replicates import Contrasts
+from howdeep_analysis.scoring.model_scores import score_model
+from howdeep_analysis.scoring.split import LabelledImages, split_images
+from howdeep_analysis.scoring.stored import readout_memo
 from howdeep_proto.arrays import Floats
 from howdeep_proto.contract.features import FeatureBatch, LayerInfo, ModelInfo, Provenance
 from howdeep_proto.images.folders import ImageFile
 from howdeep_proto.options.features import FeatureSpec, InputFormat, LayerRef
+from howdeep_proto.progress import silent
 
 _FACTORS = 512
 
@@ -75,7 +80,9 @@ class SimulatedSource:
                 digests=[image.sha256 for image in batch],
                 cached=[False] * len(batch),
                 features={
-                    name: self.layers[spec.layer_ref(name).name].features(is_target)
+                    name: self.layers[spec.layer_ref(name).name].features(is_target)[
+                        :, : spec.units
+                    ]
                     for name in spec.layers
                 },
             )
@@ -92,3 +99,20 @@ def write_images(folder: Path, count: int, seed: int) -> LabelledImages:
         Image.fromarray(noise).resize((48, 48)).save(folder / name)
         images.append(ImageFile(name, folder / name))
     return LabelledImages(images, is_target.astype(int))
+
+
+def fixed_scores(names, answers, scores, families=None) -> ScoredImages:
+    """Scores that no readout gave, so that only images and people vary."""
+    scores, families = (
+        np.asarray(scores, float),
+        np.arange(len(names)) if families is None else families,
+    )
+    return ScoredImages(
+        names, np.asarray(answers, int), families, scores, Contrasts.none(*scores.shape)
+    )
+
+
+def score_images(source, spec, stimuli, training, options, settings, progress=silent):
+    """The split and the scores, as an analysis makes them."""
+    split = split_images(stimuli, training, options, readout_memo(settings), progress)
+    return split, score_model(source, spec, split, options, settings, progress)

@@ -17,7 +17,7 @@ from howdeep_proto.files.tables import read_csv
 from howdeep_proto.files.versions import check_version
 
 FORMAT = "howdeep-analysis"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 RESULTS = "results.json"
 REPORT = "report.html"
 METHODS = "methods.md"

@@ -8,10 +8,8 @@ from howdeep.commands.analyze import print_analysis
 from howdeep.commands.simulate import simulate
 from howdeep.commands.terminal import show_progress, stdout
 from howdeep.demo.drawing import draw_stimuli
-from howdeep.sources import open_source, require_full_install
+from howdeep.sources import require_full_install
 from howdeep_proto.files.outputs import new_folder
-from howdeep_proto.images.folders import scan_folder
-from howdeep_proto.options.features import FeatureSpec
 from howdeep_proto.options.observers import Simulation
 
 MODEL, LAYER = "vgg16", "conv4_2"
@@ -36,13 +34,8 @@ def demo(*, out: Path = Path("howdeep-demo")) -> None:
         stdout.print(NOTICE)
         (draft / _NOTICE_FILE).write_text(f"{NOTICE}\n")
         stimuli, trials = draft / "stimuli", draft / "simulated-trials.csv"
-        with show_progress() as progress, open_source() as source:
+        with show_progress() as progress:
             draw_stimuli(stimuli, IMAGES, seed=0, progress=progress)
-            # All layers now, so that the next two steps find them in the cache.
-            done = 0
-            for batch in source.features(scan_folder(stimuli).images, FeatureSpec(model=MODEL)):
-                done += len(batch.names)
-                progress(f"Running {MODEL}", done, IMAGES)
         simulate(
             stimuli,
             model=MODEL,
@@ -56,7 +49,6 @@ def demo(*, out: Path = Path("howdeep-demo")) -> None:
                 stimuli,
                 trials,
                 model=MODEL,
-                extra_seeds=0,
                 note=NOTICE,
                 out=draft / "analysis",
                 progress=progress,

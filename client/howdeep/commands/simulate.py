@@ -1,6 +1,5 @@
 """`howdeep simulate` and `howdeep power`."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -9,8 +8,7 @@ from cyclopts import Parameter, validators
 from howdeep.commands.flags import ExtractorUrl, Flattened
 from howdeep.commands.terminal import print_table, show_progress, stdout
 from howdeep.overwriting import refuse_to_replace
-from howdeep.sources import open_source, require_full_install
-from howdeep_proto.contract.source import FeatureSource
+from howdeep.sources import open_source
 from howdeep_proto.errors import InputError
 from howdeep_proto.files.outputs import new_file
 from howdeep_proto.files.tables import write_csv
@@ -24,22 +22,22 @@ from howdeep_proto.settings import Settings
 from howdeep_proto.task import Task
 
 if TYPE_CHECKING:
-    from howdeep_analysis.scoring.model_scores import LayerScores
-    from howdeep_analysis.scoring.split import LabelledImages
+    from howdeep_analysis.scoring.split import Split
 
 WANTED_POWER = 0.8
 _HEADER = b"participant,image,label,correct,rt_ms,timeout"
-# Not the folds of `analyze`: their noise would be shared, and would point to the planted layer.
-_OBSERVERS_READOUT = ReadoutOptions(fold_seed=1)
+_OBSERVER_READOUTS = 8
+"""For `power`, so that its answer does not rest on one sample of units."""
 
 _Layer = Annotated[
-    str, Parameter(help="The layer that the observers rely on. `conv4_2@1` gives them other units.")
+    str, Parameter(help="The layer that the observers rely on. `conv4_2@1` picks their units.")
 ]
 _Model = Annotated[str, Parameter(help="A name from `howdeep models`.")]
 _Images = Annotated[Path, Parameter(help="The stimuli, in one sub-folder per class.")]
 _Target = Annotated[
     str, Parameter(help="The target classes, comma-separated. By default `animal`.")
 ]
+_GroupPattern = Annotated[str | None, Parameter(help="As for `howdeep analyze`.")]
 _Pixels = Annotated[Preprocessing | None, Flattened, Parameter(group="Images")]
 
 
@@ -52,6 +50,7 @@ def simulate(
     out: Path,
     model: _Model = "vgg16",
     target: _Target = "",
+    group_pattern: _GroupPattern = None,
     extractor: ExtractorUrl = None,
     simulation: Annotated[Simulation | None, Flattened, Parameter(group="Observers")] = None,
     pixels: _Pixels = None,
@@ -65,24 +64,26 @@ def simulate(
     out
         The trial table to write, as CSV.
     """
-    require_full_install()
+    from howdeep_analysis.simulation.planting import plant
     from howdeep_analysis.simulation.power import check_sizes, simulate_study
 
     refuse_to_replace(out, _holds_only_simulated_trials)
     simulation = simulation or Simulation()
     with new_file(out) as draft, show_progress() as progress:
-        stimuli = _stimuli(images, target)
-        check_sizes(len(stimuli.images), participants, simulation.sets)
+        readout = ReadoutOptions.checked(group_pattern=group_pattern)
+        split = _split(images, target, readout, progress)
+        check_sizes(len(split.images), participants, simulation.sets)
         with open_source(extractor) as source:
-            planted = _planted(source, _spec(model, pixels, layer), stimuli, progress)
-        trials = simulate_study(stimuli, planted.readouts[0].scores, participants, simulation)
-        trials.insert(2, "label", trials["image"].map({i.name: i.label for i in stimuli.images}))
+            spec = _spec(model, pixels, layer)
+            planted = plant(source, spec, split, simulation.seed, 1, Settings(), progress).readout
+        trials = simulate_study(split, planted.scores, participants, simulation)
+        trials.insert(2, "label", trials["image"].map({i.name: i.label for i in split.images}))
         trials["timeout"] = trials["correct"].isna()
         write_csv(trials.astype({"correct": "Int8", "rt_ms": "Int32", "timeout": "int8"}), draft)
     stdout.print(
         f"{participants} simulated observers who rely on {layer} of {model} did {len(trials):,} "
         f"trials and got {trials['correct'].mean():.1%} right. "
-        f"The layer itself gets {planted.readouts[0].accuracy:.1%}. Wrote {out}"
+        f"Their readout of it gets {planted.accuracy:.1%}. Wrote {out}"
     )
 
 
@@ -95,6 +96,7 @@ def power(
     studies: Annotated[int, Parameter(validator=validators.Number(gte=1, lte=10_000))] = 100,
     model: _Model = "vgg16",
     target: _Target = "",
+    group_pattern: _GroupPattern = None,
     extractor: ExtractorUrl = None,
     plan: Annotated[PowerSimulation | None, Flattened, Parameter(group="Observers")] = None,
     pixels: _Pixels = None,
@@ -108,7 +110,8 @@ def power(
     studies
         How many studies to simulate at each size.
     """
-    require_full_install()
+    from howdeep_analysis.scoring.model_scores import score_model
+    from howdeep_analysis.simulation.planting import plant
     from howdeep_analysis.simulation.power import check_sizes, power_table
 
     plan = plan or PowerSimulation()
@@ -117,9 +120,10 @@ def power(
     except ValueError:
         raise InputError(f"--participants must be like 10,20,40, not {participants!r}.") from None
     with show_progress() as progress:
-        stimuli = _stimuli(images, target)
+        readout = ReadoutOptions.checked(group_pattern=group_pattern)
+        split = _split(images, target, readout, progress)
         for size in sizes:
-            check_sizes(len(stimuli.images), size, plan.sets)
+            check_sizes(len(split.images), size, plan.sets)
         with open_source(extractor) as source:
             *earlier, last = (each.name for each in source.describe(model).layers)
             if _spec(model, pixels).layer_ref(layer).name not in earlier:
@@ -127,9 +131,10 @@ def power(
                     f"--layer must come before {model}'s last layer, {last!r}; {layer!r} does not. "
                     f"`howdeep layers {model}` lists them."
                 )
-            layers = _score(source, _spec(model, pixels), stimuli, ReadoutOptions(), progress)
-            planted = _planted(source, _spec(model, pixels, layer), stimuli, progress)
-        table = power_table(stimuli, layers, planted, sizes, studies, plan, progress)
+            spec, settings = _spec(model, pixels, layer), Settings()
+            planted = plant(source, spec, split, plan.seed, _OBSERVER_READOUTS, settings, progress)
+            scored = score_model(source, _spec(model, pixels), split, readout, settings, progress)
+        table = power_table(split, scored.layers, planted, sizes, studies, plan, progress)
     stdout.print(
         f"{studies} studies of each size. The simulated observers rely on {layer} of {model}:\n"
     )
@@ -164,13 +169,15 @@ def power(
     )
 
 
-def _stimuli(folder: Path, target: str) -> "LabelledImages":
-    from howdeep_analysis.scoring.split import LabelledImages
+def _split(folder: Path, target: str, options: ReadoutOptions, progress: Progress) -> "Split":
+    from howdeep_analysis.scoring.split import LabelledImages, split_images
+    from howdeep_analysis.scoring.stored import readout_memo
 
     images = scan_folder(folder).images
     labels = folder_labels(images)
     task = Task.of(labels, TrialOptions.checked(target=target).target)
-    return LabelledImages(images, task.right_answers(labels))
+    stimuli = LabelledImages(images, task.right_answers(labels))
+    return split_images(stimuli, None, options, readout_memo(Settings()), progress)
 
 
 def _holds_only_simulated_trials(lines: list[bytes]) -> bool:
@@ -182,26 +189,3 @@ def _holds_only_simulated_trials(lines: list[bytes]) -> bool:
 
 def _spec(model: str, pixels: Preprocessing | None, *layers: str) -> FeatureSpec:
     return FeatureSpec.checked(model=model, layers=layers, **dict(pixels or ()))
-
-
-def _planted(
-    source: FeatureSource, spec: FeatureSpec, stimuli: "LabelledImages", progress: Progress
-) -> "LayerScores":
-    if len(spec.layers) != 1:
-        raise InputError(f"--layer takes one layer. `howdeep layers {spec.model}` lists them.")
-    [planted] = _score(source, spec, stimuli, _OBSERVERS_READOUT, progress)
-    if not planted.readouts[0].scores.any():
-        raise InputError(f"{spec.layers[0]!r} is the same for every image. Choose another --layer.")
-    return planted
-
-
-def _score(
-    source: FeatureSource,
-    spec: FeatureSpec,
-    stimuli: "LabelledImages",
-    readout: ReadoutOptions,
-    progress: Progress,
-) -> Sequence["LayerScores"]:
-    from howdeep_analysis.scoring.model_scores import score_model
-
-    return score_model(source, spec, stimuli, None, readout, Settings(), progress).layers

@@ -49,11 +49,18 @@ def copy_groups(fingerprints: Sequence[str]) -> Indices:
     groups = np.arange(len(fingerprints))
     for rows, columns in _matches(thumbnails, thumbnails, one_set=True):
         # Union-find on all pairs at once: each root is hung under the lowest that it meets.
-        while (groups[rows] != groups[columns]).any():
-            roots = groups[rows], groups[columns]
-            np.minimum.at(groups, np.maximum(*roots), np.minimum(*roots))
-            while (groups[groups] != groups).any():  # Path compression.
-                groups = groups[groups]
+        groups = join_groups(groups, rows, columns)
+    return groups
+
+
+def join_groups(groups: Indices, first: Indices, second: Indices) -> Indices:
+    """Each image's group is the index of its first member. Joins those of each pair of images."""
+    groups = groups.copy()
+    while (groups[first] != groups[second]).any():
+        ends = groups[first], groups[second]
+        np.minimum.at(groups, np.maximum(*ends), np.minimum(*ends))
+        while (groups[groups] != groups).any():
+            groups = groups[groups]
     return groups
 
 

@@ -40,7 +40,7 @@ class CurveOptions(Message):
     untrained: bool = False
     """Control: each network with random weights. Doubles the forward passes."""
     extra_seeds: int | None = Field(default=None, ge=0, le=20)
-    """Control: repeat with this many other samples of units. 2 up to 2,500 images, else 0."""
+    """Control: repeat each model's curve with this many other values of --seed."""
     note: str | None = Field(default=None, max_length=1000)
     """A sentence of yours for the top of the report and of methods.md."""
 

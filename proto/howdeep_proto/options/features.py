@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal, Self
 
 from PIL import ImageColor
@@ -51,6 +51,10 @@ class LayerRef:
 
     def __str__(self) -> str:
         return f"{self.name}@{self.seed}"
+
+    def replicate(self, number: int) -> Self:
+        """Another sample of the layer; 0 is this one. Neighbouring seeds share none."""
+        return replace(self, seed=(self.seed + number * 0x9E3779B1) % 2**32)
 
     def is_sample_of(self, shape: Sequence[int]) -> bool:
         """False where the seed changes nothing, as a layer of this shape is read whole."""

@@ -9,6 +9,7 @@ from howdeep_proto.message import Message, Seed, split_names
 Classifier = Literal["svm", "logistic"]
 CRule = Literal["one-se", "best"]
 
+NO_FAMILIES = "none"
 DEFAULT_CS = (1e-5, 1e-4, 1e-3, 1e-2)
 
 
@@ -27,6 +28,8 @@ Grid = Annotated[
 class ReadoutOptions(Message):
     """Nothing here looks at human data."""
 
+    unit_samples: int = Field(default=4, ge=1, le=32)
+    """Average this many readouts, each on its own sample of units. 1 is the paper's way."""
     classifier: Classifier = "svm"
     """A linear SVM with the squared hinge loss, or L2 logistic regression."""
     c_grid: Grid = DEFAULT_CS
@@ -43,3 +46,7 @@ class ReadoutOptions(Message):
     """Seed of the folds and of the shuffled labels."""
     copies: Literal["near", "exact"] = "near"
     """What counts as the same image on both sides of a split: near copies, or equal files only."""
+    group_pattern: str | None = Field(default=None, min_length=1, max_length=200)
+    """A regular expression whose first group, in a file's name, is the image's source. Images of
+    one source share a fold. By default howdeep looks for such families; `none` says there are none.
+    """

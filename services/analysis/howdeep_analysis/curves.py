@@ -1,10 +1,11 @@
 """Which networks a run needs, and the points that their readouts put on its curves."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from howdeep_analysis.agreement.results import Curve
 from howdeep_analysis.readout.layer_scores import accuracy_of
+from howdeep_analysis.readout.replicates import Contrasts
 from howdeep_analysis.results import Point, Role
 from howdeep_analysis.scoring.model_scores import ModelScores
 from howdeep_proto.arrays import Doubles
@@ -12,9 +13,6 @@ from howdeep_proto.contract.source import FeatureSource
 from howdeep_proto.errors import InputError, NotFoundError, listing, suggestion
 from howdeep_proto.options.analysis import AnalysisOptions
 from howdeep_proto.options.features import FeatureSpec, InputFormat, Preprocessing
-
-# Another seed costs as much fitting and cache as the first, which is little only in a small study.
-_SMALL_STUDY_IMAGES, _SMALL_STUDY_SEEDS = 2_500, 2
 
 
 @dataclass(frozen=True)
@@ -38,7 +36,7 @@ def plan_runs(source: FeatureSource, options: AnalysisOptions) -> list[ModelRun]
         trained = [m for m in options.model if m != "pixels" and not m.startswith("untrained:")]
         wanted += [(Role.UNTRAINED, f"untrained:{model}", layers[model]) for model in trained]
     shared = options.model_dump(include={*Preprocessing.model_fields, "units", "seed"})
-    return [
+    runs = [
         ModelRun(
             role,
             FeatureSpec(model=model, layers=names, **shared),
@@ -47,6 +45,17 @@ def plan_runs(source: FeatureSource, options: AnalysisOptions) -> list[ModelRun]
         for role, model, names in wanted
         if role is Role.MODEL or model not in options.model
     ]
+    return runs + [
+        replace(run, role=Role.SAMPLE, spec=run.spec.model_copy(update={"seed": seed % 2**32}))
+        for run in runs
+        if run.role is Role.MODEL and _is_sampled(source, run.spec)
+        for seed in range(options.seed + 1, options.seed + 1 + (options.extra_seeds or 0))
+    ]
+
+
+def _is_sampled(source: FeatureSource, spec: FeatureSpec) -> bool:
+    layers = source.describe(spec.model, spec.layers).layers
+    return any(spec.layer_ref(layer.name).is_sample_of(layer.shape) for layer in layers)
 
 
 def _share_out_layers(
@@ -84,35 +93,26 @@ def _has(source: FeatureSource, model: str, layer: str) -> bool:
     return True
 
 
-def extra_seeds(options: AnalysisOptions, images: int) -> list[int]:
-    count = options.extra_seeds
-    if count is None:
-        count = _SMALL_STUDY_SEEDS if images <= _SMALL_STUDY_IMAGES else 0
-    return [(options.seed + step) % 2**32 for step in range(1, count + 1)]
-
-
-def points_of(run: ModelRun, scored: ModelScores) -> Iterator[tuple[Point, Doubles]]:
-    """Each point with its scores, curve by curve."""
-    curves = [(run.role, 0)]
-    if run.role is Role.MODEL:
-        curves.append((Role.SHUFFLED, 0))
-        curves += [(Role.SAMPLE, sample) for sample in range(1, len(scored.seeds))]
-    for role, sample in curves:
+def points_of(
+    run: ModelRun, scored: ModelScores
+) -> Iterator[tuple[Point, Doubles, Contrasts | None]]:
+    """Each point with its scores and contrasts, curve by curve."""
+    for role in [Role.MODEL, Role.SHUFFLED] if run.role is Role.MODEL else [run.role]:
         for layer in scored.layers:
-            readout = layer.readouts[sample]
+            readout = layer.readout
             scores = readout.shuffled if role is Role.SHUFFLED else readout.scores
             point = Point(
                 control=role,
                 model=run.spec.model,
                 layer=layer.layer.name,
                 depth=layer.layer.depth,
-                seed=scored.seeds[sample],
+                seed=run.spec.seed,
                 units=readout.units,
                 accuracy=accuracy_of(scores),
                 C=readout.C,
                 converged=readout.converged,
             )
-            yield point, scores
+            yield point, scores, None if role is Role.SHUFFLED else layer.replicates.contrasts()
 
 
 def as_curve(point: Point) -> Curve:

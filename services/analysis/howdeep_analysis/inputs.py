@@ -53,7 +53,8 @@ def read_inputs(
     first = ["image", "label", "human_score", "n_trials"]
     task, labels = trials.task, table["label"].tolist()
     assert task, "Images were given, so their classes are known."
-    stimuli = LabelledImages(seen, task.right_answers(labels))
+    sources = table["group"].tolist() if "group" in table else None
+    stimuli = LabelledImages(seen, task.right_answers(labels), sources)
     stimulus_set = _image_set(stimuli, labels)
     classes = [f"Stimuli: {stimulus_set}."]
     labelled = training_set = None

@@ -8,6 +8,7 @@ from enum import StrEnum
 from typing import Any, Literal
 
 import pandas as pd
+from pydantic import Field
 
 from howdeep_analysis.agreement.results import Agreement, Estimate
 from howdeep_analysis.behavior.results import Behavior, RtHistogram
@@ -28,7 +29,7 @@ class Role(StrEnum):
     UNTRAINED = "untrained"
     SHUFFLED = "shuffled"
     SAMPLE = "seed"
-    """A model, on one of its samples of units."""
+    """A model, analysed again with another seed."""
 
 
 class Point(Message):
@@ -49,7 +50,7 @@ class ModelRecord(Message):
     provenance: Provenance
     input: InputFormat
     copies_removed: list[tuple[str, str]]
-    """(training image, the stimulus that it is a copy of)"""
+    """(training image, the stimulus that it is a copy or a relative of)"""
     copies_sharing_a_fold: list[list[str]]
 
 
@@ -97,6 +98,9 @@ class Results(Message):
     training: ImageSet | None
     folds: int | None
     """Of the cross-fitting: fewer than asked for if a class is small, None with a training set."""
+    families: list[list[str]] = Field(default_factory=list)
+    """Stimuli that come from one source."""
+    families_found_by: list[str] = Field(default_factory=list)
     unbalanced: bool
     """The readout's boundary was moved to make up for its training classes."""
     trial_files: dict[str, str]
@@ -137,7 +141,10 @@ def point_table(points: list[Point], agreement: Agreement) -> pd.DataFrame:
         for name in OTHER_CORRELATIONS:
             row |= _with_interval(name, layer.estimates[name])
         row["error_consistency"] = layer.estimates["error_consistency"].value
-        rows.append(row | point.model_dump(mode="json"))
+        row |= point.model_dump(mode="json")
+        for name in ("error_consistency", "lead"):
+            row |= _with_interval(name, layer.estimates.get(name, Estimate()))
+        rows.append(row)
     table = pd.DataFrame(rows)
     # A column that is None throughout would not be numeric.
     return table.astype({name: float for name in table if table[name].isna().all()})

@@ -1,5 +1,7 @@
 """`measure_agreement` on made-up studies whose answer is known."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,9 +10,11 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from benchmarks.calibration import DESIGNS, WITHOUT_DROP, calibrate
+from benchmarks.harness.simulated import fixed_scores
 from howdeep_analysis.agreement.results import Agreement, Curve, Estimate
 from howdeep_analysis.agreement.summary import measure_agreement
-from howdeep_analysis.report.sentences import notes_on_people
+from howdeep_analysis.readout.replicates import Contrasts
+from howdeep_analysis.report.sentences import with_notes
 from howdeep_analysis.report.verdicts import with_sentences
 from howdeep_analysis.simulation.observers import deal_images, simulate_trials
 from howdeep_proto.errors import InputError
@@ -42,7 +46,9 @@ def curves_of(models):
 
 def measure(people=TRIALS, **models):
     scores = [layer for layers in models.values() for layer in layers]
-    result = measure_agreement(people, IMAGES, IS_TARGET, curves_of(models), scores, draws=200)
+    result = measure_agreement(
+        people, curves_of(models), fixed_scores(IMAGES, IS_TARGET, scores), 200
+    )
     assert Agreement.model_validate_json(result.model_dump_json()) == result
     return with_sentences(result)
 
@@ -108,10 +114,10 @@ def test_no_order_and_no_other_model_changes_a_number():
     order = rng.permutation(200)
     mixed = measure_agreement(
         trials.sample(frac=1, random_state=rng),
-        [IMAGES[index] for index in order],
-        IS_TARGET[order],
         curves_of({"other": [EASE], "net": layers})[::-1],
-        np.array([EASE, *layers])[::-1, order],
+        fixed_scores(
+            np.take(IMAGES, order), IS_TARGET[order], np.array([EASE, *layers])[::-1, order]
+        ),
         draws=200,
     )
     same = {"layers": mixed.layers[2::-1], "verdicts": mixed.verdicts[:1], "comparisons": ()}
@@ -154,7 +160,7 @@ def test_a_table_of_scores():
         stats.spearmanr(GOOD[10:], EASE[10:]).statistic
     )
     assert "no trials" in result.reliability.ceiling.reason
-    assert "same people" in notes_on_people(result, TRIALS[:0])[0]
+    assert "same people" in with_notes(result, TRIALS[:0]).notes[0]
 
 
 @pytest.mark.parametrize(
@@ -187,7 +193,7 @@ def test_any_sparse_table_gives_numbers_or_reasons(seed, participants, trials, a
     )
     for layer in measure(people, net=[np.sign(GOOD), DEAD, FAIR]).layers:
         for name, estimate in layer:
-            if isinstance(estimate, Estimate):
+            if isinstance(estimate, Estimate) and name != "lead":
                 assert estimate.value is not None or estimate.reason
             if name.startswith("rho") and estimate.low is not None:
                 assert -1 <= estimate.low <= estimate.value <= estimate.high <= 1
@@ -203,7 +209,7 @@ def test_one_participant_and_no_rt():
     assert result.layers[0].rho.low > 0
     assert "RT" in result.layers[0].rho_rt.reason
     assert "one participant" in result.reliability.ceiling.reason
-    assert "share no image" in " ".join(notes_on_people(result, TRIALS))
+    assert "share no image" in " ".join(with_notes(result, TRIALS).notes)
 
 
 def test_what_can_not_be_lined_up_is_an_error():
@@ -217,7 +223,61 @@ def test_a_small_calibration():
     """The bounds allow for the chance in 100 studies; benchmarks/calibration.py runs more."""
     figures = calibrate(DESIGNS["small"], studies=100, draws=200, seed=1)
     assert 0.93 <= figures["coverage of rho"] <= 0.98
+    for name in ("lead", "ceiling", "error_consistency", "people's error consistency"):
+        assert figures[f"coverage of {name}"] >= 0.88
     assert figures["coverage of paper_rho"] < 0.8
     assert np.mean([figures[f"{model}: drop claimed"] for model in WITHOUT_DROP]) <= 0.07
     assert figures["plateau: drop claimed"] <= 0.12
     assert figures["drop: drop claimed"] >= 0.3
+
+
+def width(estimate):
+    return estimate.high - estimate.low
+
+
+def test_the_lead_is_the_difference_from_the_last_layer():
+    good, poor, last = measure(net=[GOOD, POOR, FAIR]).layers
+    for layer in (good, poor, last):
+        assert layer.estimates["lead"].value == pytest.approx(layer.rho.value - last.rho.value)
+    assert good.estimates["lead"].low > 0 == width(last.estimates["lead"])
+
+
+def test_readouts_that_move_a_whole_layer_undo_a_drop_and_noisy_ones_do_not():
+    def finding(halves):
+        scores = np.array([halves, np.zeros_like(halves)])
+        scored = fixed_scores(IMAGES, IS_TARGET, [GOOD, FAIR])
+        scored = replace(scored, contrasts=Contrasts(scores, np.full(4, 1 / 16)))
+        return measure_agreement(TRIALS, curves_of({"net": "ab"}), scored, 200).verdicts[0].finding
+
+    assert finding(GOOD + np.random.default_rng(0).normal(size=(4, 2, 200))) == "drop"
+    assert finding(np.array([[GOOD, NOISE[3]]] * 4)) == "no_drop"
+
+
+def test_without_refits_there_is_no_interval():
+    scored = replace(fixed_scores(IMAGES, IS_TARGET, [GOOD]), contrasts=None)
+    result = measure_agreement(TRIALS, curves_of({"net": "a"}), scored, 200)
+    assert result.layers[0].rho.low is None and "too few images" in result.verdicts[0].drop.reason
+
+
+def test_a_family_counts_as_one_image():
+    copies = pd.concat(TRIALS.assign(image=TRIALS["image"] + str(copy)) for copy in range(4))
+    names = [f"{name}{copy}" for copy in range(4) for name in IMAGES]
+
+    def layer(families):
+        scored = fixed_scores(names, np.tile(IS_TARGET, 4), [np.tile(FAIR + 1, 4)], families)
+        return measure_agreement(copies, curves_of({"net": "a"}), scored, 500).layers[0]
+
+    alone = width(measure(net=[FAIR + 1]).layers[0].rho)
+    assert width(layer(np.tile(np.arange(200), 4)).rho) == pytest.approx(alone, rel=0.2)
+    assert width(layer(None).rho) < 0.75 * alone
+    assert "20 unrelated images or families" in layer(np.arange(800) % 10).rho.reason
+
+
+def test_a_condition_with_few_people_is_treated_as_a_study_of_that_size():
+    few = observe(participants=3, seed=1)
+    trials = pd.concat([TRIALS.assign(condition="a"), few.assign(condition="b")])
+    result = with_notes(measure(trials, net=[GOOD]), trials)
+    alone = with_notes(measure(few, net=[GOOD]), few)
+    assert result.conditions[1].verdicts == alone.verdicts
+    assert result.conditions[1].notes == alone.notes[1:] and not result.conditions[0].notes
+    assert result.notes[-1].startswith("In the condition 'b', 3 participants say little")

@@ -10,6 +10,7 @@ from scipy import linalg, stats
 from sklearn.metrics import cohen_kappa_score
 
 from howdeep_analysis.agreement import consistency
+from howdeep_analysis.agreement.jackknife import jackknife
 from howdeep_analysis.agreement.ranks import ranks, weighted_rho
 from howdeep_analysis.agreement.resampling import (
     Resampled,
@@ -20,6 +21,7 @@ from howdeep_analysis.agreement.resampling import (
     resample_rho,
     stagger,
 )
+from howdeep_analysis.readout.replicates import Contrasts
 
 seeds = st.integers(0, 2**32 - 1)
 
@@ -64,8 +66,8 @@ def test_single_precision_holds_for_many_images():
 def test_every_draw_equals_a_scipy_loop():
     rng = np.random.default_rng(0)
     outcomes, model = rng.integers(2, size=(50, 9)) * 1.0, rng.normal(size=(3, 50))
-    draws = draw(tallies(outcomes), np.arange(50) % 2, 60, rng)
-    ours = resample_rho(model, tallies(outcomes), draws)
+    draws = draw(tallies(outcomes), np.arange(50) % 2, np.arange(50), 60, rng)
+    ours = resample_rho(model, Contrasts.none(3, 50), tallies(outcomes), draws)
 
     def rho(model, human):
         return stats.spearmanr(model.T, human).statistic[-1, :-1]
@@ -97,7 +99,8 @@ def test_errors_count_each_source_of_noise_once(people, trials, shrinkage, freed
     # Columns of a Hadamard matrix have mean 0 and variance 1, and are exactly uncorrelated.
     noise = linalg.hadamard(8)[1:4, None, :]
     parts = 7 + noise * np.array([4, people, trials])[:, None, None]
-    errors = Resampled(np.zeros(1), *parts, freedom, shrinkage).errors()
+    refits = np.zeros((1, 0)), np.zeros((1, 0, 2))
+    errors = Resampled(np.zeros(1), *parts, *refits, 10**9, 0, freedom, shrinkage).errors()
     assert (errors.mean(), errors.var()) == pytest.approx((0, variance), abs=1e-3)
 
 
@@ -130,7 +133,8 @@ def test_staggering_keeps_each_images_draws_and_parts_the_images():
 def test_two_participants_are_the_two_halves_on_the_images_they_share():
     outcomes = np.random.default_rng(0).integers(4, size=(80, 2)) / 4
     outcomes[:10, 0] = outcomes[70:, 1] = np.nan
-    rhos = consistency.split_half_rhos(tallies(outcomes), np.random.default_rng(0))
+    splits = draw_halves(np.zeros(2), consistency.SPLITS, np.random.default_rng(0))
+    rhos = consistency.split_half_rhos(tallies(outcomes), splits)
     assert len(rhos) == consistency.SPLITS
     np.testing.assert_allclose(rhos, stats.spearmanr(*outcomes[10:70].T).statistic)
 
@@ -142,9 +146,29 @@ def test_kappas_are_scikit_learns():
     outcomes[:20, 0] = np.nan
     people, (first, second) = tallies(outcomes), outcomes.T
     np.testing.assert_allclose(
-        consistency.readout_kappas(model[None], people)[0],
-        [cohen_kappa_score(model[20:] > 0, first[20:]), cohen_kappa_score(model > 0, second)],
+        consistency.readout_kappas((model[None] > 0) * 1.0, people),
+        (cohen_kappa_score(model[20:] > 0, first[20:]) + cohen_kappa_score(model > 0, second)) / 2,
     )
     np.testing.assert_allclose(
-        consistency.human_kappas(people, rng), [cohen_kappa_score(first[20:], second[20:])]
+        consistency.human_kappa(people, np.arange(2)), [cohen_kappa_score(first[20:], second[20:])]
     )
+
+
+@pytest.mark.parametrize(("noise", "variance"), [(0, 1 + 2 * 3**2), (2, 1 + 2 * 5), (4, 1)])
+def test_errors_add_only_what_moves_a_whole_layer(noise, variance):
+    images = np.tile([[1.0, -1.0]], 5000)
+    refits = np.array([[3.0, -3.0]]), np.tile([noise, -noise], (1, 2, 1))
+    parts = np.zeros(1), images, 0 * images, 0 * images, *refits
+    assert Resampled(*parts, 10**9, 10**9, 10**9, 1).errors().var() == pytest.approx(variance, 0.03)
+
+
+def test_the_jackknife_of_a_mean_is_its_standard_error():
+    outcomes = np.random.default_rng(0).normal(size=(20, 1))
+    found = jackknife(
+        lambda people: np.array([people.sums.sum() / people.counts.sum()]),
+        tallies(outcomes),
+        np.arange(20),
+        np.random.default_rng(0),
+    )
+    expected = stats.sem(outcomes) * stats.t.ppf(0.975, 19) / stats.norm.ppf(0.975)
+    assert found.standard_errors() == pytest.approx(expected)

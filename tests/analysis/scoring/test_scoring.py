@@ -4,17 +4,18 @@ import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from PIL import Image
 
-from benchmarks.harness.simulated import SimulatedLayer, SimulatedSource, write_images
+from benchmarks.harness.simulated import SimulatedLayer, SimulatedSource, score_images, write_images
 from howdeep.sources import open_source
 from howdeep_analysis.readout import solver
 from howdeep_analysis.readout.layer_scores import Examples, cross_fit
+from howdeep_analysis.report.sentences import notes_on_split
 from howdeep_analysis.scoring import leakage, spool
-from howdeep_analysis.scoring.model_scores import score_model
 from howdeep_analysis.scoring.split import LabelledImages
 from howdeep_proto.errors import ConflictError, InputError, TooLargeError
 from howdeep_proto.images.fingerprints import fingerprint
@@ -56,13 +57,12 @@ def stimuli(tmp_path):
 
 @pytest.fixture
 def score(source, stimuli, tmp_path):
-    def run(stimuli=stimuli, training=None, spec=None, progress=silent, seeds=(), **options):
-        spec = FeatureSpec(model="net", **spec or {})
-        options, settings = (
-            ReadoutOptions(**{"folds": 3} | options),
-            Settings(home=tmp_path / "home"),
-        )
-        return score_model(source, spec, stimuli, training, options, settings, progress, seeds)
+    def run(stimuli=stimuli, training=None, spec=None, progress=silent, **options):
+        spec, settings = FeatureSpec(model="net", **spec or {}), Settings(home=tmp_path / "home")
+        options = ReadoutOptions(**{"folds": 3, "unit_samples": 1} | options)
+        split, scores = score_images(source, spec, stimuli, training, options, settings, progress)
+        notes = notes_on_split(split, options.folds) + scores.notes
+        return SimpleNamespace(split=split, layers=scores.layers, notes=notes)
 
     return run
 
@@ -74,14 +74,12 @@ def with_copy(part, original, name="target/copy.png"):
 
 
 def all_scores(result):
-    return np.array(
-        [[layer.readouts[0].scores, layer.readouts[0].shuffled] for layer in result.layers]
-    )
+    return np.array([[layer.readout.scores, layer.readout.shuffled] for layer in result.layers])
 
 
 def test_a_rerun_fetches_and_decodes_nothing(score, source, monkeypatch):
     first = score()
-    weak, strong = (layer.readouts[0].accuracy for layer in first.layers)
+    weak, strong = (layer.readout.accuracy for layer in first.layers)
     assert weak < 0.8 < strong and not first.notes
     monkeypatch.delattr(leakage, "decode")
     np.testing.assert_array_equal(all_scores(score()), all_scores(first))
@@ -93,6 +91,7 @@ def test_whatever_changes_the_scores_misses(score, source, stimuli, tmp_path):
     score()
     options = {"classifier": "logistic", "c_grid": "1", "c_rule": "best", "folds": 2}
     options |= {"fold_repeats": 2, "c_folds": 2, "fold_seed": 1, "copies": "exact"}
+    options |= {"unit_samples": 2, "group_pattern": "none"}
     assert set(options) == set(ReadoutOptions.model_fields)
     changes = [{name: value} for name, value in options.items()]
     changes += [{"spec": spec} for spec in ({"units": 9}, {"units": 9, "seed": 1}, {"grey": True})]
@@ -137,7 +136,7 @@ def test_a_full_disk_does_not_stop_a_small_analysis(score, monkeypatch):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     monkeypatch.setattr(Path, "write_bytes", full)
-    assert score().layers[1].readouts[0].accuracy > 0.8
+    assert score().layers[1].readout.accuracy > 0.8
 
 
 @pytest.mark.parametrize("most_in_memory", [0, 2**20])
@@ -167,7 +166,7 @@ def test_copies_leave_the_training_set(score, source, stimuli, tmp_path):
     same_file = ("other/5.jpg", "other/5.jpg")
     assert result.split.leakage.removed == [("target/copy.png", "target/2.jpg"), same_file]
     assert "target/copy.png" in result.notes[0] and source.passes[0][1] == 100
-    assert result.layers[1].readouts[0].accuracy > 0.8 and len(result.layers[1].readouts[0].Cs) == 1
+    assert result.layers[1].readout.accuracy > 0.8 and len(result.layers[1].readout.Cs) == 1
     assert score(training=training, copies="exact").split.leakage.removed == [same_file]
 
 
@@ -199,14 +198,16 @@ def test_too_small_a_class_is_refused(score, source, stimuli, targets):
 def test_the_smallest_class_allowed_works_and_is_noted(score, stimuli, folds):
     result = score(replace(stimuli, answers=np.arange(40) < 4), folds=folds)
     assert np.isfinite(all_scores(result)).all() and "10% of the images" in result.notes[-1]
-    assert len(result.layers[0].readouts[0].Cs) == min(folds, 4)
+    assert len(result.layers[0].readout.Cs) == min(folds, 4)
 
 
-def test_other_other_seeds_share_the_pass_and_skip_whole_layers(score, source):
-    weak, strong = score(spec={"units": 50}, seeds=(1,)).layers
-    assert source.passes == [(("weak", "strong", "strong@1"), 40)]
-    assert weak.readouts[1] is weak.readouts[0]
-    assert not np.allclose(strong.readouts[1].scores, strong.readouts[0].scores)
+def test_samples_of_units_share_the_pass_and_whole_layers_are_fetched_once(score, source):
+    weak, strong = score(spec={"units": 50}, unit_samples=2).layers
+    assert source.passes == [(("weak", "strong", "strong@2654435761"), 40)]
+    assert (weak.is_sampled, strong.is_sampled) == (False, True)
+    assert len(strong.replicates.readouts) == len(weak.replicates.readouts) == 2
+    again = score(spec={"units": 50}, unit_samples=2).layers[1].replicates
+    np.testing.assert_array_equal(again.contrasts().scores, strong.replicates.contrasts().scores)
 
 
 def test_a_dead_layer_and_no_convergence_are_noted(score, source, monkeypatch):
@@ -238,17 +239,6 @@ def test_features_that_are_not_the_ones_asked_for_are_refused(score, source, cha
         score()
 
 
-def test_the_real_extractor_serves_other_seeds(stimuli, tmp_path):
-    settings, options = Settings(home=tmp_path), ReadoutOptions(folds=2)
-    with open_source(settings=settings) as source:
-        first, second = (
-            score_model(source, spec, stimuli, None, options, settings, other_seeds=[3]).layers[0]
-            for spec in (FeatureSpec(model="pixels", units=99, seed=seed) for seed in (0, 3))
-        )
-    np.testing.assert_array_equal(first.readouts[1].scores, second.readouts[0].scores)
-    assert not np.allclose(first.readouts[0].scores, second.readouts[0].scores)
-
-
 def test_scoring_imports_no_heavy_library():
     code = "import sys, howdeep_analysis.scoring.model_scores; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
@@ -263,7 +253,7 @@ def test_with_a_training_set_fewer_stimuli_refit_nothing(score, source, stimuli,
         stimuli=LabelledImages(stimuli.images[3:], stimuli.answers[3:]), training=training
     )
     for part, full in zip(fewer.layers, whole.layers, strict=True):
-        assert np.array_equal(part.readouts[0].scores, full.readouts[0].scores[3:])
+        assert np.array_equal(part.readout.scores, full.readout.scores[3:])
 
 
 def test_a_faint_layer_is_read_as_well_as_a_strong_one():
@@ -286,7 +276,7 @@ def test_adding_a_layer_that_another_engine_would_serve(stimuli, tmp_path):
         with open_source() as source:
             for layers in requests:
                 spec = FeatureSpec(model="untrained:test_resnet", layers=layers, units=50)
-                result = score_model(source, spec, stimuli, None, options, settings)
+                _, result = score_images(source, spec, stimuli, None, options, settings)
         return all_scores(result)
 
     both = "layer1.0.bn1,layer2.0"

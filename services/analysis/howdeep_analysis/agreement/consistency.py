@@ -3,21 +3,21 @@
 import numpy as np
 
 from howdeep_analysis.agreement.ranks import Array, correlate_pairs, divide, ranks
-from howdeep_analysis.agreement.resampling import Tallies, draw_halves, in_batches
+from howdeep_analysis.agreement.resampling import Tallies, in_batches
 
 SPLITS = 200
 FEWEST_SHARED_IMAGES = 20
-# Pairs grow with the square of this; their mean is steady long before.
-_MOST_PAIRED_PARTICIPANTS = 300
+MOST_PAIRED_PARTICIPANTS = 300
+"""Pairs grow with the square of this; their mean is steady long before."""
 
 
-def split_half_rhos(people: Tallies, rng: np.random.Generator) -> Array:
-    """Rho between random halves of each image set's participants, on the images that both saw.
+def split_half_rhos(people: Tallies, splits: Array) -> Array:
+    """Rho between the two halves of each (participants, splits) column, on the images both saw.
 
     A split with too few such images, or with a half whose scores are all equal, is left out.
     """
     rhos = []
-    for half in in_batches(draw_halves(people.image_sets(), SPLITS, rng)):
+    for half in in_batches(splits):
         halves = half, 1 - half
         counts = [(people.counts @ weights).T for weights in halves]
         shared = (counts[0] > 0) & (counts[1] > 0)
@@ -37,32 +37,42 @@ def _ranks_among(values: Array, present: Array) -> Array:
     return result
 
 
-def readout_kappas(model: Array, people: Tallies) -> list[Array]:
-    """Per curve, Cohen's kappa with each participant for whom it is defined."""
-    right = (np.sign(model) + 1) / 2
+def readout_kappas(right: Array, people: Tallies) -> Array:
+    """Per row, the mean of Cohen's kappa with each participant; NaN if it is defined for none.
+
+    `right` is (rows, images): 1 where the readout is right, 0 where it is wrong.
+    """
     kappas, defined = _kappa(
         trials=people.counts.sum(axis=0),
         first=right @ people.counts,
         second=people.sums.sum(axis=0),
         both=right @ people.sums,
     )
-    return [row[keep] for row, keep in zip(kappas, defined, strict=True)]
+    return _mean_where(kappas, defined)
 
 
-def human_kappas(people: Tallies, rng: np.random.Generator) -> Array:
-    """Cohen's kappa for each pair of participants who share enough images."""
-    chosen = np.sort(rng.permutation(people.counts.shape[1])[:_MOST_PAIRED_PARTICIPANTS])
-    counts = people.counts[:, chosen].toarray()
-    seen, right = np.sign(counts), divide(people.sums[:, chosen].toarray(), counts)
-    shared, right_of_shared = seen.T @ seen, right.T @ seen
-    kappas, defined = _kappa(shared, right_of_shared, right_of_shared.T, right.T @ right)
-    result: Array = kappas[np.triu(defined & (shared >= FEWEST_SHARED_IMAGES), 1)]
-    return result
+def human_kappa(people: Tallies, chosen: Array) -> Array:
+    """(1,): its mean over the pairs of `chosen` participants who share enough images, or NaN."""
+    counts = people.counts[:, chosen].toarray().astype(np.float32)
+    seen, right = (
+        np.sign(counts),
+        divide(people.sums[:, chosen].toarray(), counts).astype(np.float32),
+    )
+    shared, right_of_shared, both = (
+        (a.T @ b).astype(np.float64) for a, b in ((seen, seen), (right, seen), (right, right))
+    )
+    kappas, defined = _kappa(shared, right_of_shared, right_of_shared.T, both)
+    pairs = np.triu(defined & (shared >= FEWEST_SHARED_IMAGES), 1)
+    return _mean_where(kappas.reshape(1, -1), pairs.reshape(1, -1))
 
 
 def _kappa(trials: Array, first: Array, second: Array, both: Array) -> tuple[Array, Array]:
     """Kappa and whether it is defined, from the numbers of trials on which each was right."""
     chance_disagreement = first * (trials - second) + second * (trials - first)
-    return divide(
-        2 * (both * trials - first * second), chance_disagreement
-    ), chance_disagreement > 0
+    kappas = divide(2 * (both * trials - first * second), chance_disagreement)
+    return kappas, chance_disagreement > 0
+
+
+def _mean_where(values: Array, defined: Array) -> Array:
+    counts = defined.sum(axis=1)
+    return np.where(counts, divide((values * defined).sum(axis=1), counts), np.nan)

@@ -1,23 +1,38 @@
 """Lines a table of trials up with model scores, and says what can't be computed from them."""
 
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import Self
 
 import numpy as np
 import pandas as pd
 
 from howdeep_analysis.agreement import consistency, measures
-from howdeep_analysis.agreement.intervals import rho_intervals
+from howdeep_analysis.agreement.intervals import fisher_intervals, rho_intervals
+from howdeep_analysis.agreement.jackknife import Jackknife, jackknife, variance
 from howdeep_analysis.agreement.measures import Measure
 from howdeep_analysis.agreement.paper_bootstrap import paper_bootstrap
 from howdeep_analysis.agreement.ranks import Array
-from howdeep_analysis.agreement.resampling import Resampled, Tallies, draw, resample_rho
+from howdeep_analysis.agreement.resampling import (
+    Resampled,
+    Tallies,
+    draw,
+    draw_halves,
+    readout_variance,
+    resample_rho,
+)
 from howdeep_analysis.agreement.results import Estimate, Reliability
+from howdeep_analysis.readout.replicates import Contrasts
+from howdeep_analysis.scoring.split import Split
 from howdeep_proto.task import TARGET
 
 FEWEST_IMAGES = 3
 FEWEST_IMAGES_FOR_INTERVAL = 20
 FEWEST_DIFFERING_IMAGES = 5
 
+_SPLITS_FOR_THE_INTERVAL = 20
 _NO_TRIALS = "a table of scores has no trials"
 _FLAT_LAYER = "the layer gives every image the same score"
 
@@ -31,35 +46,61 @@ class Correlations:
     """None if no estimate has an interval."""
 
 
+@dataclass(frozen=True)
+class ScoredImages:
+    names: Sequence[str]
+    answers: Array
+    """The right one for each image."""
+    families: Array
+    """Images with the same number come from one source."""
+    scores: Array
+    """(curves, images), positive where the readout is right."""
+    contrasts: Contrasts | None
+    """With a first axis of curves. None means that too few images trained the readouts."""
+
+    @classmethod
+    def of(
+        cls, split: Split, scores: Sequence[Array], contrasts: Sequence[Contrasts | None]
+    ) -> Self:
+        """From a row per curve. One without contrasts, beside others, is taken as fixed."""
+        names = [image.name for image in split.images[: split.stimuli]]
+        answers, families = split.answers[: len(names)], split.groups[: len(names)]
+        if stacked := next(filter(None, contrasts), None):
+            rows = [it.scores if it else np.zeros_like(stacked.scores) for it in contrasts]
+            stacked = Contrasts(np.array(rows), stacked.weights)
+        return cls(names, answers, families, np.array(scores), stacked)
+
+
 class AlignedScores:
     """Images and participants are taken in order of name, so the order of rows decides nothing."""
 
-    def __init__(
-        self, people: pd.DataFrame, scores: pd.DataFrame, answers: pd.Series, draws: int, seed: int
-    ) -> None:
-        """`people` is a table of trials or of scores.
-
-        `scores` has a column for each curve. It and the right `answers` are indexed by image.
-        """
+    def __init__(self, people: pd.DataFrame, scored: ScoredImages, draws: int, seed: int) -> None:
+        """`people` is a table of trials or of scores."""
         self._has_trials = "participant" in people
         self._trials = people[~np.isnan(measures.human_score(people).values)]
         self._image, images = pd.factorize(self._trials["image"], sort=True)
         who = self._trials["participant"] if self._has_trials else np.zeros(len(self._trials))
         self._person, names = pd.factorize(who, sort=True)
-        self._shape = len(images), len(names)
-        self._seed = seed
-        self._model = np.ascontiguousarray(scores.loc[images].to_numpy().T)
+        self._shape, self._seed = (len(images), len(names)), seed
         self._score = measures.human_score(self._trials)
         self._people = self._tally(self._score)
-        self._answers = answers.loc[images].to_numpy()
+
+        columns = pd.Index(scored.names).get_indexer(images)
+        self._model, self._answers = scored.scores.take(columns, axis=1), scored.answers[columns]
+        self._families = pd.factorize(scored.families[columns])[0]
+        self._is_refitted = scored.contrasts is not None
+        contrasts = scored.contrasts or Contrasts.none(*scored.scores.shape)
+        self._contrasts = replace(contrasts, scores=contrasts.scores[..., columns])
+
         self.images = len(images)
         self.participants = len(names) if self._has_trials else 0
         self.set_sizes = np.bincount(self._people.image_sets()[: self.participants])
-        self._draws = draw(self._people, self._answers, draws, self._rng(0))
+        self.lone_participants = int((self.set_sizes == 1).sum())
+        self._draws = draw(self._people, self._answers, self._families, draws, self._rng(0))
 
     def rho(self) -> Correlations:
         """The one that the verdict is about."""
-        return self._correlate(self._model, self._score.ease)
+        return self._correlate(self._score.ease)
 
     def other_rhos(self) -> dict[str, Correlations]:
         """By their columns in the tables."""
@@ -67,13 +108,12 @@ class AlignedScores:
         unadjusted, against_rt = self._none(_NO_TRIALS), self._none("no correct response has an RT")
         if self._has_trials:
             said_target = measures.target_answers(self._trials, is_target[self._image])
-            decisions = np.where(is_target, self._model, -self._model)
-            unadjusted = self._correlate(decisions, said_target)
+            unadjusted = self._correlate(said_target, signs=np.where(is_target, 1, -1))
         if not np.isnan(rt.values).all():
-            against_rt = self._correlate(self._model, rt)
+            against_rt = self._correlate(rt)
         return {
-            "rho_targets": self._correlate(self._model, self._score, among=is_target),
-            "rho_distractors": self._correlate(self._model, self._score, among=~is_target),
+            "rho_targets": self._correlate(self._score, among=is_target),
+            "rho_distractors": self._correlate(self._score, among=~is_target),
             "rho_unadjusted": unadjusted,
             "rho_rt": against_rt,
         }
@@ -81,40 +121,56 @@ class AlignedScores:
     def error_consistency(self) -> list[Estimate]:
         if not self._has_trials:
             return self._none(_NO_TRIALS).estimates
-        return [
-            _mean(kappas, "neither the readout nor the participants made an error")
-            if np.ptp(row)
-            else Estimate(reason=_FLAT_LAYER)
-            for row, kappas in zip(
-                self._model, consistency.readout_kappas(self._model, self._people), strict=True
-            )
+        curves, contrasts = len(self._model), self._contrasts
+        rows = np.vstack([self._model, contrasts.scores.reshape(-1, self.images)])
+        kappas = self._jackknife(partial(consistency.readout_kappas, (np.sign(rows) + 1) / 2))
+        # The first column is the images as they are.
+        others = np.nan_to_num(np.column_stack([kappas.value, kappas.without_images])[curves:])
+        refits = contrasts.differences(others.reshape(*contrasts.scores.shape[:3], others.shape[1]))
+        of_readouts = readout_variance(refits[..., 0], variance(refits[..., 1:]))
+        errors = kappas[:curves].standard_errors(of_readouts, contrasts.freedom)
+        no_errors = "neither the readout nor the participants made an error"
+        no_interval = _why_too_few_images(self._families) or self._why_no_refits()
+        estimates = [
+            _with_interval(value, error, no_errors, no_interval)
+            for value, error in zip(kappas.value[:curves], errors, strict=True)
         ]
+        return _unless_flat(self._model, estimates)
 
     def human_error_consistency(self) -> Estimate:
         if reason := self._why_no_group():
             return Estimate(reason=reason)
-        return _mean(
-            consistency.human_kappas(self._people, self._rng(1)),
+        chosen = self._rng(1).permutation(self.participants)[: consistency.MOST_PAIRED_PARTICIPANTS]
+        kappa = self._jackknife(partial(consistency.human_kappa, chosen=np.sort(chosen)))
+        return _with_interval(
+            kappa.value.item(),
+            kappa.standard_errors().item(),
             f"no two participants share {consistency.FEWEST_SHARED_IMAGES} images with an error",
+            _why_too_few_images(self._families),
         )
 
     def reliability(self) -> Reliability:
-        reason = self._why_no_group()
-        rhos = np.empty(0) if reason else consistency.split_half_rhos(self._people, self._rng(2))
+        if reason := self._why_no_group():
+            return Reliability.unknown(reason)
+        splits = draw_halves(self._people.image_sets(), consistency.SPLITS, self._rng(2))
+        rhos = consistency.split_half_rhos(self._people, splits)
         # A mean over the few splits that happen to work would not stand for the study.
         if len(rhos) < consistency.SPLITS / 2:
-            missing = Estimate(
-                reason=reason
-                or f"two halves of the participants do not share {consistency.FEWEST_SHARED_IMAGES}"
-                " images whose scores vary"
+            return Reliability.unknown(
+                f"two halves of the participants do not share {consistency.FEWEST_SHARED_IMAGES} "
+                "images whose scores vary"
             )
-            return Reliability(split_half=missing, ceiling=missing)
-        rho = float(np.mean(rhos))
-        if rho <= 0:
-            missing = Estimate(reason=f"halves of the participants do not agree (rho {rho:z.2f})")
-            return Reliability(split_half=missing, ceiling=missing)
-        whole = 2 * rho / (1 + rho)
-        return Reliability(split_half=Estimate(value=whole), ceiling=Estimate(value=whole**0.5))
+        if (rho := float(np.mean(rhos))) <= 0:
+            return Reliability.unknown(f"halves of the participants do not agree (rho {rho:z.2f})")
+
+        def mean_rho(people: Tallies) -> Array:
+            rhos = consistency.split_half_rhos(people, splits[:, :_SPLITS_FOR_THE_INTERVAL])
+            return np.array([rhos.mean() if len(rhos) else np.nan])
+
+        error = self._jackknife(mean_rho).standard_errors().item()
+        halves = _with_interval(rho, error, "", _why_too_few_images(self._families))
+        whole = halves.transformed(lambda rho: 2 * max(rho, 0) / (1 + max(rho, 0)))
+        return Reliability(split_half=whole, ceiling=whole.transformed(math.sqrt))
 
     def paper(self) -> tuple[list[Estimate], Estimate]:
         """The paper's rho for each curve, and its inter-subject agreement."""
@@ -124,20 +180,34 @@ class AlignedScores:
         return _unless_flat(self._model, [*map(Estimate.of, rhos)]), Estimate(value=inter_subject)
 
     def _correlate(
-        self, model: Array, measure: Measure, among: Array | None = None
+        self, measure: Measure, among: Array | None = None, signs: Array | int = 1
     ) -> Correlations:
+        """`among` picks images, and `signs` turn each image's scores."""
         people = self._tally(measure)
         kept = people.answered()
         kept = kept if among is None else kept[among[kept]]
-        model, people = model[:, kept], people[kept]
+        model, people = (signs * self._model)[:, kept], people[kept]
+        contrasts = replace(self._contrasts, scores=(signs * self._contrasts.scores)[..., kept])
         human = people.means()
         if reason := _why_no_rho(human, measure.name):
             return self._none(reason)
-        rho = resample_rho(model, people, replace(self._draws, images=self._draws.images[kept]))
-        if reason := _why_no_interval(human, measure.name):
+        draws = replace(self._draws, images=self._draws.images[kept])
+        rho = resample_rho(model, contrasts, people, draws)
+        if reason := (
+            _why_too_few_images(self._families[kept])
+            or _why_too_alike(human, measure.name)
+            or self._why_no_refits()
+        ):
             values = [Estimate(value=value, reason=reason) for value in rho.value]
             return Correlations(_unless_flat(model, values))
         return Correlations(_unless_flat(model, [*map(Estimate.of, rho_intervals(rho))]), rho)
+
+    def _jackknife(self, statistic: Callable[[Tallies], Array]) -> Jackknife:
+        return jackknife(statistic, self._people, self._families, self._rng(4))
+
+    def _why_no_refits(self) -> str | None:
+        reason = "a class has too few images to tell how much the readouts would vary"
+        return None if self._is_refitted else reason
 
     def _tally(self, measure: Measure) -> Tallies:
         kept = ~np.isnan(measure.values)
@@ -159,9 +229,14 @@ def _why_no_rho(human: Array, measure: str) -> str | None:
     return None if np.ptp(human) else f"every image has the same {measure}"
 
 
-def _why_no_interval(human: Array, measure: str) -> str | None:
-    if len(human) < FEWEST_IMAGES_FOR_INTERVAL:
-        return f"an interval needs {FEWEST_IMAGES_FOR_INTERVAL} images and there are {len(human)}"
+def _why_too_few_images(families: Array) -> str | None:
+    if (count := len(np.unique(families))) >= FEWEST_IMAGES_FOR_INTERVAL:
+        return None
+    kind = "images" if count == len(families) else "unrelated images or families"
+    return f"an interval needs {FEWEST_IMAGES_FOR_INTERVAL} {kind} and there are {count}"
+
+
+def _why_too_alike(human: Array, measure: str) -> str | None:
     differing = len(human) - np.unique_counts(human).counts.max()
     if differing < FEWEST_DIFFERING_IMAGES:
         return f"all images but {differing} have the same {measure}, too few for an interval"
@@ -175,5 +250,10 @@ def _unless_flat(model: Array, estimates: list[Estimate]) -> list[Estimate]:
     ]
 
 
-def _mean(values: Array, reason_if_none: str) -> Estimate:
-    return Estimate(value=values.mean()) if len(values) else Estimate(reason=reason_if_none)
+def _with_interval(value: float, error: float, why_nan: str, why_none: str | None) -> Estimate:
+    """For a correlation or a kappa."""
+    if np.isnan(value):
+        return Estimate(reason=why_nan)
+    if why_none or np.isnan(error):
+        return Estimate(value=value, reason=why_none or "it rests on too few participants")
+    return Estimate.of(fisher_intervals(np.array([value]), np.array([error]))[0])

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import combinations
 
 from howdeep_analysis.agreement.correlations import Correlations
-from howdeep_analysis.agreement.intervals import Peak, find_peak, peak_difference
+from howdeep_analysis.agreement.intervals import Peak, find_peak, leads_over_last, peak_difference
 from howdeep_analysis.agreement.results import Comparison, Curve, Estimate, Finding, Verdict
 
 
@@ -15,6 +15,8 @@ class Findings:
     comparisons: tuple[Comparison, ...]
     p_peak: dict[int, float]
     """By curve, for those that competed."""
+    leads: list[Estimate]
+    """Each curve's rho minus that of its model's last layer. Controls have none."""
 
 
 def reach_verdicts(curves: Sequence[Curve], rho: Correlations) -> Findings:
@@ -25,6 +27,7 @@ def reach_verdicts(curves: Sequence[Curve], rho: Correlations) -> Findings:
             models.setdefault(curve.model, []).append(row)
     verdicts, peaks = [], {}
     p_peak: dict[int, float] = {}
+    leads = [Estimate()] * len(curves)
     for model, rows in models.items():
         rows.sort(key=lambda row: curves[row].depth)
         last = curves[rows[-1]].layer
@@ -35,12 +38,15 @@ def reach_verdicts(curves: Sequence[Curve], rho: Correlations) -> Findings:
             continue
         peak = peaks[model] = find_peak(rho.resampled[live])
         p_peak |= dict(zip(live, peak.chances.tolist(), strict=True))
+        if live[-1] == rows[-1]:
+            for row, numbers in zip(live, leads_over_last(peak.rho), strict=True):
+                leads[row] = Estimate.of(numbers)
         verdicts.append(_verdict(model, [curves[row].layer for row in live], last, peak))
     comparisons = (
         Comparison(first=a, second=b, difference=Estimate.of(peak_difference(peaks[a], peaks[b])))
         for a, b in combinations(peaks, 2)
     )
-    return Findings(tuple(verdicts), tuple(comparisons), p_peak)
+    return Findings(tuple(verdicts), tuple(comparisons), p_peak, leads)
 
 
 def _verdict(model: str, layers: list[str], last: str, peak: Peak) -> Verdict:

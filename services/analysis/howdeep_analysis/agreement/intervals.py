@@ -32,12 +32,22 @@ class Peak:
 
 
 def rho_intervals(rho: Resampled) -> Array:
+    return fisher_intervals(rho.value, rho.errors().std(axis=1))
+
+
+def fisher_intervals(values: Array, standard_errors: Array) -> Array:
     """(rows, 3): value, low, high. Symmetric on Fisher's scale, so within -1 and 1."""
-    value = rho.value.clip(-1 + 1e-12, 1 - 1e-12)
-    reach = _Z * rho.errors().std(axis=1) / (1 - value**2)
-    centre = np.arctanh(value)
+    inside = values.clip(-1 + 1e-12, 1 - 1e-12)
+    centre, reach = np.arctanh(inside), _Z * standard_errors / (1 - inside**2)
     low, high = np.tanh(centre - reach), np.tanh(centre + reach)
-    return np.column_stack([rho.value, np.minimum(low, rho.value), np.maximum(high, rho.value)])
+    return np.column_stack([values, np.minimum(low, values), np.maximum(high, values)])
+
+
+def leads_over_last(rho: Resampled) -> Array:
+    """(rows, 3): each row minus the last, with a plain interval."""
+    leads = rho - rho[[-1]]
+    reach = _Z * leads.errors().std(axis=1)
+    return np.column_stack([leads.value, leads.value - reach, leads.value + reach])
 
 
 def find_peak(rho: Resampled) -> Peak:

@@ -1,7 +1,7 @@
-"""The bootstrap over images and participants. A draw is a column of weights."""
+"""How a statistic varies over images, participants and readouts. A draw is a column of weights."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
@@ -10,9 +10,21 @@ from scipy.sparse.csgraph import connected_components
 from scipy.special import ndtri, stdtrit
 
 from howdeep_analysis.agreement.ranks import Array, correlate, divide, ranks, weighted_rho
+from howdeep_analysis.readout.folds import summarise_groups
+from howdeep_analysis.readout.replicates import Contrasts
 
 # Bounds memory, and lets the ranking of a batch of draws stay in the processor's cache.
 _DRAWS_AT_ONCE = 100
+# They give only a variance, which is averaged over the contrasts.
+_DRAWS_FOR_REFITS = 200
+_PER_ROW = (
+    "value",
+    "over_images",
+    "over_participants",
+    "over_trials",
+    "refits",
+    "refits_over_images",
+)
 
 
 @dataclass(frozen=True)
@@ -30,6 +42,11 @@ class Tallies:
             csr_array((outcome.astype(np.float64), cells), shape),
             csr_array((np.ones(len(outcome)), cells), shape),
         )
+
+    def with_cells(self, image: Array, person: Array, sums: Array, counts: Array) -> "Tallies":
+        """Of the same shape, with only these entries."""
+        cells, shape = (image, person), self.sums.shape
+        return Tallies(csr_array((sums, cells), shape), csr_array((counts, cells), shape))
 
     def __getitem__(self, images: Array) -> "Tallies":
         return Tallies(self.sums[images], self.counts[images])
@@ -61,13 +78,15 @@ class Draws:
     """(images, draws)"""
     participants: Array
     """(participants, draws)"""
+    image_freedom: int
+    """Families of images less classes."""
     freedom: int
     """Participants less image sets."""
 
 
 @dataclass(frozen=True)
 class Resampled:
-    """A statistic per row, and its (rows, draws) values under three kinds of resampling.
+    """A statistic per row, and how it varies with each thing that a repeat would draw anew.
 
     Resampling images shows image and trial noise; resampling participants shows participant and
     trial noise. Doing both at once would count trial noise three times.
@@ -75,47 +94,94 @@ class Resampled:
 
     value: Array
     over_images: Array
+    """(rows, draws), like the next two."""
     over_participants: Array
     over_trials: Array
+    refits: Array
+    """(rows, contrasts): differences between readouts, scaled by the root of their weights."""
+    refits_over_images: Array
+    """(rows, contrasts, a few draws)"""
+    image_freedom: int
+    refit_freedom: float
     freedom: int
     """Degrees of freedom among the participants."""
     shrinkage: float
     """Resampling participants adds noise, which multiplies each rho, and so its spread, by this."""
 
     def __getitem__(self, rows: Array | list[int]) -> "Resampled":
-        value, images, people, trials = (part[rows] for part in self._parts())
-        return Resampled(value, images, people, trials, self.freedom, self.shrinkage)
+        return replace(self, **{name: getattr(self, name)[rows] for name in _PER_ROW})
 
     def __len__(self) -> int:
         return len(self.value)
 
     def __sub__(self, other: "Resampled") -> "Resampled":
-        value, images, people, trials = map(np.subtract, self._parts(), other._parts())
-        return Resampled(value, images, people, trials, self.freedom, self.shrinkage)
+        parts = {name: getattr(self, name) - getattr(other, name) for name in _PER_ROW}
+        return replace(self, **parts)
 
     def errors(self) -> Array:
         """(rows, draws) errors around 0 whose variance counts each source of noise once."""
-        images, people, trials = (x - x.mean(axis=1, keepdims=True) for x in self._parts()[1:])
-        people, trials = people / self.shrinkage, trials / self.shrinkage
-        with_trials = people.var(axis=1)
-        own = (with_trials - trials.var(axis=1)).clip(min=0)
-        errors = images + np.sqrt(divide(own, with_trials))[:, None] * people
-        # Few participants give a rough variance. Student's t allows for that, with Satterthwaite's
-        # degrees of freedom; the errors are widened so that normal quantiles can be used on them.
-        share = divide(with_trials, images.var(axis=1) + own).clip(1e-3, 1)
-        widening = stdtrit(max(self.freedom, 1) / share**2, 0.975) / ndtri(0.975)
-        result: Array = errors * widening[:, None]
+        images = _centred(self.over_images)
+        people = _centred(self.over_participants) / self.shrinkage
+        trials = _centred(self.over_trials) / self.shrinkage
+        of_people = (people.var(axis=1) - trials.var(axis=1)).clip(min=0)
+        of_readouts = readout_variance(self.refits, self.refits_over_images.var(axis=2))
+        # Random mixtures of the contrasts keep the rows' correlation with each other.
+        mixtures = np.random.default_rng(0).standard_normal((self.refits.shape[1], images.shape[1]))
+        readouts = _centred(self.refits @ mixtures)
+        errors = images + _scaled_to(of_people, people) + _scaled_to(of_readouts, readouts)
+
+        rough_variances = [
+            (images.var(axis=1), self.image_freedom),
+            (people.var(axis=1), self.freedom),
+            ((self.refits**2).sum(axis=1), self.refit_freedom),
+        ]
+        total = images.var(axis=1) + of_people + of_readouts
+        result: Array = errors * t_over_z(total, rough_variances)[:, None]
         return result
 
-    def _parts(self) -> tuple[Array, ...]:
-        return self.value, self.over_images, self.over_participants, self.over_trials
+
+def readout_variance(refits: Array, over_images: Array) -> Array:
+    """What new readouts would add to the variance of each row's statistic.
+
+    Resampling images already covers a readout's noise from image to image, which makes up
+    `over_images` of the squares of the (rows, contrasts) `refits`. The rest moves a whole layer.
+    """
+    result: Array = (refits**2 - over_images).sum(axis=1).clip(min=0)
+    return result
 
 
-def draw(people: Tallies, answers: Array, draws: int, rng: np.random.Generator) -> Draws:
-    """Images within their class, and participants within their image set."""
+def t_over_z(total: Array, parts: list[tuple[Array, float]]) -> Array:
+    """Widens errors so that normal quantiles of them are Student's.
+
+    The variance `total` rests on `parts`, each with its degrees of freedom (Satterthwaite).
+    """
+    roughness = sum(divide(part, total).clip(max=1) ** 2 / max(count, 1) for part, count in parts)
+    result: Array = stdtrit(1 / np.clip(roughness, 1e-9, 1), 0.975) / ndtri(0.975)
+    return result
+
+
+def _centred(draws: Array) -> Array:
+    result: Array = draws - draws.mean(axis=1, keepdims=True)
+    return result
+
+
+def _scaled_to(variance: Array, draws: Array) -> Array:
+    result: Array = np.sqrt(divide(variance, draws.var(axis=1)))[:, None] * draws
+    return result
+
+
+def draw(
+    people: Tallies, answers: Array, families: Array, draws: int, rng: np.random.Generator
+) -> Draws:
+    """Whole families of images within their class, and participants within their image set."""
     sets = people.image_sets()
-    freedom = len(sets) - len(np.unique(sets))
-    return Draws(draw_weights(answers, draws, rng), draw_halves(sets, draws, rng), freedom)
+    family_of, _, classes = summarise_groups(answers, families)
+    return Draws(
+        draw_weights(classes, draws, rng)[family_of],
+        draw_halves(sets, draws, rng),
+        image_freedom=len(classes) - len(np.unique(classes)),
+        freedom=len(sets) - len(np.unique(sets)),
+    )
 
 
 def draw_halves(strata: Array, draws: int, rng: np.random.Generator) -> Array:
@@ -149,7 +215,7 @@ def count_picks(members: int, picks: int, draws: int, rng: np.random.Generator) 
     return counts.T
 
 
-def resample_rho(model: Array, people: Tallies, draws: Draws) -> Resampled:
+def resample_rho(model: Array, contrasts: Contrasts, people: Tallies, draws: Draws) -> Resampled:
     """Rho between (curves, images) model scores and people's mean outcome per image."""
     human = people.means()
     observed = ranks(np.vstack([model, human]))
@@ -159,12 +225,23 @@ def resample_rho(model: Array, people: Tallies, draws: Draws) -> Resampled:
         with_people.append(correlate(observed, ranks(np.ascontiguousarray(means.T))))
         with_trials.append(correlate(observed, ranks(stagger(means))))
     over_participants, over_trials = np.hstack(with_people), np.hstack(with_trials)
+
+    # The first draw is the images as they are.
+    weights = np.column_stack([np.ones(len(human)), draws.images[:, :_DRAWS_FOR_REFITS]])
+    rhos = np.zeros((*contrasts.scores.shape[:3], weights.shape[1]))
+    if (refitted := contrasts.scores.any(axis=-1)).any():
+        rhos[refitted] = weighted_rho(contrasts.scores[refitted], human, weights)
+    refits = contrasts.differences(rhos)
     return Resampled(
-        correlate(observed[:-1], observed[-1:])[:, 0],
-        weighted_rho(model, human, draws.images),
-        over_participants[:-1],
-        over_trials[:-1],
-        draws.freedom,
+        value=correlate(observed[:-1], observed[-1:])[:, 0],
+        over_images=weighted_rho(model, human, draws.images),
+        over_participants=over_participants[:-1],
+        over_trials=over_trials[:-1],
+        refits=refits[..., 0],
+        refits_over_images=refits[..., 1:],
+        image_freedom=draws.image_freedom,
+        refit_freedom=contrasts.freedom,
+        freedom=draws.freedom,
         # The last row is the observed scores, whose rho with themselves would be 1.
         shrinkage=float(over_trials[-1].mean()),
     )

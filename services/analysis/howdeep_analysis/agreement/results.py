@@ -1,6 +1,6 @@
 """What `measure_agreement` finds. docs/agreement.md explains each quantity."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Literal, Self
 
 from pydantic import ConfigDict, FiniteFloat
@@ -33,6 +33,10 @@ class Estimate(Message):
     def of(cls, numbers: Iterable[float]) -> Self:
         value, low, high = numbers
         return cls(value=value, low=low, high=high)
+
+    def transformed(self, rising: Callable[[float], float]) -> Self:
+        known = self.model_dump(include={"value", "low", "high"}, exclude_none=True)
+        return self.model_copy(update={name: rising(number) for name, number in known.items()})
 
 
 class LayerAgreement(Curve):
@@ -78,12 +82,16 @@ class Comparison(Message):
 
 
 class Reliability(Message):
-    """How well people agree with each other. None of these has an interval."""
+    """How well people agree with each other."""
 
     split_half: Estimate
     """Rho between disjoint halves of the participants, with the Spearman-Brown correction."""
     ceiling: Estimate
     """Its square root: about the largest rho that any model can expect."""
+
+    @classmethod
+    def unknown(cls, reason: str) -> Self:
+        return cls(split_half=Estimate(reason=reason), ceiling=Estimate(reason=reason))
 
 
 class ConditionAgreement(Message):
@@ -91,11 +99,13 @@ class ConditionAgreement(Message):
 
     condition: str
     participants: int
+    lone_participants: int = 0
     images: int
     reliability: Reliability
     rho: tuple[Estimate, ...]
     """In the order of `Agreement.layers`."""
     verdicts: tuple[Verdict, ...]
+    notes: tuple[str, ...] = ()
 
 
 class Agreement(Message):
@@ -116,7 +126,7 @@ class Agreement(Message):
     comparisons: tuple[Comparison, ...]
     reliability: Reliability
     human_error_consistency: Estimate
-    """Cohen's kappa between two participants' errors, averaged. No interval."""
+    """Cohen's kappa between two participants' errors, averaged."""
     paper_inter_subject: Estimate
     """The paper's way: rho between pairs of bootstrap runs. They share people, so it is high."""
     conditions: tuple[ConditionAgreement, ...]

@@ -4,9 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
 
-from howdeep_analysis.agreement.correlations import AlignedScores
+from howdeep_analysis.agreement.correlations import AlignedScores, ScoredImages
 from howdeep_analysis.agreement.findings import reach_verdicts
 from howdeep_analysis.agreement.measures import human_score
 from howdeep_analysis.agreement.results import Agreement, ConditionAgreement, Curve, LayerAgreement
@@ -19,32 +18,27 @@ MAX_CONDITIONS = 50
 
 def measure_agreement(
     people: pd.DataFrame,
-    images: Sequence[str],
-    answers: ArrayLike,
     curves: Sequence[Curve],
-    scores: ArrayLike,
+    scored: ScoredImages,
     draws: int = DRAWS,
     seed: int = 0,
 ) -> Agreement:
-    """Everything in docs/agreement.md.
+    """Everything in docs/agreement.md. Images that nobody answered are left out.
 
-    `people` is `Trials.table`, or a table of `image` and `score`. `scores` is (curves, images),
-    positive where the readout gives the right one of `answers`. Images that nobody answered are
-    left out.
+    `people` is `Trials.table`, or a table of `image` and `score`.
     """
     people = people[~np.isnan(human_score(people).values)]
-    stimuli = pd.DataFrame(np.asarray(scores, np.float64).T, index=pd.Index(images))
-    right_answers = pd.Series(np.asarray(answers, np.intp), index=stimuli.index)
-    _check(people, stimuli, curves)
+    _check(people, scored, curves)
 
     def align(trials: pd.DataFrame) -> AlignedScores:
-        return AlignedScores(trials, stimuli, right_answers, draws, seed)
+        return AlignedScores(trials, scored, draws, seed)
 
     aligned = align(people)
     rho = aligned.rho()
     findings = reach_verdicts(curves, rho)
     columns = {name: it.estimates for name, it in ({"rho": rho} | aligned.other_rhos()).items()}
     columns["paper_rho"], paper_inter_subject = aligned.paper()
+    columns["lead"] = findings.leads
     columns["error_consistency"] = aligned.error_consistency()
 
     names = sorted(set(people.get("condition", [])), key=natural_order)
@@ -56,7 +50,7 @@ def measure_agreement(
         images=aligned.images,
         participants=aligned.participants,
         image_sets=len(aligned.set_sizes),
-        lone_participants=int((aligned.set_sizes == 1).sum()),
+        lone_participants=aligned.lone_participants,
         draws=draws,
         seed=seed,
         layers=tuple(
@@ -79,6 +73,7 @@ def _condition(name: str, aligned: AlignedScores, curves: Sequence[Curve]) -> Co
     rho = aligned.rho()
     return ConditionAgreement(
         condition=name,
+        lone_participants=aligned.lone_participants,
         participants=aligned.participants,
         images=aligned.images,
         reliability=aligned.reliability(),
@@ -87,13 +82,13 @@ def _condition(name: str, aligned: AlignedScores, curves: Sequence[Curve]) -> Co
     )
 
 
-def _check(people: pd.DataFrame, stimuli: pd.DataFrame, curves: Sequence[Curve]) -> None:
-    if len(curves) != stimuli.shape[1] or not stimuli.index.is_unique:
+def _check(people: pd.DataFrame, scored: ScoredImages, curves: Sequence[Curve]) -> None:
+    if scored.scores.shape != (len(curves), len(set(scored.names))):
         raise ValueError("scores must have one row for each curve and one column for each image")
     if people.empty:
         raise InputError("No trial has an answer. Check the trial file and --timeouts.")
-    if unknown := sorted(set(people["image"].unique()) - set(stimuli.index)):
+    if unknown := sorted(set(people["image"].unique()) - set(scored.names)):
         raise InputError(f"There are no model scores for the images {listing(unknown)}.")
-    finite = np.isfinite(stimuli.to_numpy()).all(axis=0)
+    finite = [np.isfinite(row).all() for row in scored.scores]
     if broken := [f"{c.model} {c.layer}" for c, ok in zip(curves, finite, strict=True) if not ok]:
         raise InputError(f"Some scores of {listing(broken)} are not finite. Check the weights.")

@@ -45,7 +45,7 @@ class Participant(BaseModel):
 
 
 class Pair(BaseModel):
-    """Tukey's HSD."""
+    """By Tukey's HSD, or with repeated measures by a t-test with Bonferroni's correction."""
 
     first: str
     second: str
@@ -56,11 +56,13 @@ class Pair(BaseModel):
 
 
 class Anova(BaseModel):
-    """One-way, on each participant's accuracy in each condition."""
+    """On each participant's accuracy in each condition."""
 
+    repeated_measures: bool = False
+    """Some people did several conditions. The degrees of freedom are then corrected."""
     f: float
-    df_between: int
-    df_within: int
+    df_between: int | float
+    df_within: int | float
     p: float
     pairs: list[Pair]
 

@@ -1,18 +1,16 @@
 """Accuracy, d' and reaction times, with intervals over participants."""
 
-from itertools import combinations
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
+from howdeep_analysis.behavior.anova import ALPHA, compare_conditions
 from howdeep_analysis.behavior.conditions import natural_order
 from howdeep_analysis.behavior.results import (
-    Anova,
     Behavior,
     Interval,
-    Pair,
     Participant,
     Performance,
 )
@@ -21,7 +19,6 @@ from howdeep_analysis.trials.reader import Trials
 from howdeep_proto.errors import InputError
 
 BIN_MS = 20
-ALPHA = 0.05
 MAX_CONDITIONS = 12
 _RATES = ("timeout_rate", "accuracy", "hit_rate", "false_alarm_rate")
 
@@ -55,7 +52,7 @@ def summarise_behavior(trials: Trials) -> Behavior:
     elif len(names) > 1:
         parts = {name: table[table["condition"] == name] for name in names}
         by_condition = {n: _performance(p, _sums(p), min_rts(p)) for n, p in parts.items()}
-        anova = _compare(parts, notes)
+        anova = compare_conditions(parts, notes)
     return Behavior(
         **dict(overall), by_participant=people, by_condition=by_condition, anova=anova, notes=notes
     )
@@ -153,43 +150,6 @@ def _median_interval(values: Numbers) -> Interval | None:
     ordered, count = np.sort(values), len(values)
     rank = np.count_nonzero(special.bdtr(np.arange(count), count, 0.5) <= ALPHA / 2)
     return (ordered[rank - 1], ordered[-rank]) if rank else None
-
-
-def _compare(parts: dict[str, pd.DataFrame], notes: list[str]) -> Anova | None:
-    groups = [part.groupby("participant")["correct"].mean().dropna() for part in parts.values()]
-    if min(map(len, groups)) < 2:
-        notes.append("No ANOVA: it takes at least two participants in every condition.")
-        return None
-    if all(np.ptp(group) < 1e-12 for group in groups):
-        notes.append("No ANOVA: accuracy does not vary within the conditions.")
-        return None
-    if pd.concat(groups).index.has_duplicates:
-        notes.append(
-            "Participants took part in several conditions. The one-way ANOVA and Tukey's test "
-            "treat the conditions as independent groups, as the paper does."
-        )
-    from scipy import stats
-
-    test, tukey = stats.f_oneway(*groups), stats.tukey_hsd(*groups)
-    bounds, names = tukey.confidence_interval(1 - ALPHA), list(parts)
-    low, high = np.asarray(bounds.low), np.asarray(bounds.high)
-    pairs = [
-        Pair(
-            first=names[i],
-            second=names[j],
-            difference=tukey.statistic[i, j],
-            interval=(low[i, j], high[i, j]),
-            p=tukey.pvalue[i, j],
-        )
-        for i, j in combinations(range(len(names)), 2)
-    ]
-    return Anova(
-        f=test.statistic,
-        df_between=len(groups) - 1,
-        df_within=sum(map(len, groups)) - len(groups),
-        p=test.pvalue,
-        pairs=pairs,
-    )
 
 
 def _notes(overall: Performance, table: pd.DataFrame) -> list[str]:

@@ -17,7 +17,7 @@ BALANCED_SHARE = 0.45
 """If the smaller class has less than this share, cross-validation places the boundary."""
 
 # Fits that only rank the values of C need fewer digits than the one that is kept.
-_TRIAL_TOLERANCE, _FINAL_TOLERANCE = 3e-3, 5e-5
+ROUGH_TOLERANCE, FINAL_TOLERANCE = 3e-3, 5e-5
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ def choose(
     for _ in range(widenings + 1):
         costs = np.concatenate([C * fold_costs for C in untried])
         signs = np.tile(np.where(is_target, 1.0, -1.0), (len(costs), 1))
-        fits = solve(matrix, signs, costs, options.classifier, _TRIAL_TOLERANCE, heartbeat)
+        fits = solve(matrix, signs, costs, options.classifier, ROUGH_TOLERANCE, heartbeat)
         converged &= bool(fits.converged.all())
         by_fold = distances(fits.decisions, fits.weights).reshape(-1, *tests.shape)
         for C, held_out in zip(untried, by_fold[:, tests], strict=True):
@@ -80,11 +80,12 @@ def fit(
     choice: Choice,
     options: ReadoutOptions,
     heartbeat: Heartbeat = unwatched,
+    tolerance: float = FINAL_TOLERANCE,
 ) -> Boundaries:
     """A boundary for each row of `labellings`. The choice was made for the first."""
     costs = choice.C * _class_weights(labellings, np.ones_like(labellings))
     signs = np.where(labellings, 1.0, -1.0)
-    fits = solve(matrix, signs, costs, options.classifier, _FINAL_TOLERANCE, heartbeat)
+    fits = solve(matrix, signs, costs, options.classifier, tolerance, heartbeat)
     intercepts = fits.intercepts.copy()
     intercepts[0] -= choice.threshold * np.linalg.norm(fits.weights[0])
     return Boundaries(fits.weights, intercepts, choice.converged and bool(fits.converged.all()))

@@ -1,11 +1,12 @@
 """Decision scores from one layer's features, with a training set or cross-fitted."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from howdeep_analysis.readout.blas import single_threaded_blas
-from howdeep_analysis.readout.classifier import choose, distances, fit
+from howdeep_analysis.readout.classifier import FINAL_TOLERANCE, choose, distances, fit
 from howdeep_analysis.readout.devices import placed
 from howdeep_analysis.readout.feature_matrix import fastest_form
 from howdeep_analysis.readout.folds import draw_folds
@@ -32,7 +33,7 @@ class Readout:
     shuffled: Doubles
     """The same after training on shuffled labels; the signs follow the true labels."""
     Cs: list[float]
-    """The C of each fit: one with a training set, else one per fold and repeat."""
+    """The C of each fit: one per sample of units and, if cross-fitted, per fold."""
     converged: bool
     at_edge: bool
     """Accuracy still rose at the edge of the widest grid, in at least half of the fits."""
@@ -72,6 +73,7 @@ def train_and_score(
     random: np.random.RandomState,
     device: str = "cpu",
     heartbeat: Heartbeat = unwatched,
+    tolerance: float = FINAL_TOLERANCE,
 ) -> Readout:
     """Overwrites the training features with their z-scores: at full size a copy is 1.3 GB."""
     features, is_target = training.features, training.answers == TARGET
@@ -86,13 +88,28 @@ def train_and_score(
 
     tests = draw_folds(training.answers, training.groups, options.c_folds, random)
     choice = choose(matrix, is_target, ~tests, tests, options, heartbeat=heartbeat)
-    labellings = np.stack([is_target, random.permutation(is_target)])
-    fitted = fit(matrix, labellings, choice, options, heartbeat)
+    labellings = np.stack([is_target, shuffle_evenly(training.answers, random) == TARGET])
+    fitted = fit(matrix, labellings, choice, options, heartbeat, tolerance)
 
-    decisions = fitted.weights @ ((stimuli.features - mean) / deviation).T
+    decisions = fitted.weights.astype(np.float32) @ ((stimuli.features - mean) / deviation).T
+    # Shuffled classes have the same mean, so the boundary midway between them passes through it.
+    intercepts = np.array([[fitted.intercepts[0]], [0]])
     signs = np.where(stimuli.answers == TARGET, 1, -1)
-    scores, shuffled = signs * distances(decisions + fitted.intercepts[:, None], fitted.weights)
+    scores, shuffled = signs * distances(decisions + intercepts, fitted.weights)
     return Readout(scores, shuffled, [choice.C], fitted.converged, choice.at_edge, matrix.units)
+
+
+def shuffle_evenly(answers: Indices, random: np.random.RandomState) -> Indices:
+    """The same labels in another order, with each true class getting its share of each.
+
+    A plain shuffle agrees or disagrees with the truth by chance, and a deep layer magnifies that.
+    """
+    by_class = np.lexsort((random.permutation(len(answers)), answers))
+    sizes = np.bincount(answers)
+    spread = np.concatenate([(np.arange(size) + random.random_sample()) / size for size in sizes])
+    shuffled = np.empty_like(answers)
+    shuffled[by_class] = np.sort(answers)[np.argsort(spread)]
+    return shuffled
 
 
 def cross_fit(
@@ -108,27 +125,43 @@ def cross_fit(
         for _ in range(options.fold_repeats)
         for fold in draw_folds(stimuli.answers, stimuli.groups, options.folds, random)
     ]
-    seeds = random.randint(2**31, size=len(folds), dtype=np.int64)
-
-    def score(index: int) -> Readout:
-        fold, own_random = folds[index], np.random.RandomState(seeds[index])
-        return train_and_score(
-            stimuli[~fold], stimuli[fold], options, own_random, device, heartbeat
-        )
-
-    if stimuli.features.size > _MOST_VALUES_SIDE_BY_SIDE:
-        parts = [score(index) for index in range(len(folds))]
-    else:
-        with single_threaded_blas():
-            parts = map_in_threads(score, range(len(folds)), most_threads=_MOST_THREADS)
+    parts = fit_many(stimuli, [(~fold, fold) for fold in folds], options, random, device, heartbeat)
     totals = np.zeros((2, len(stimuli.answers)))
     for fold, part in zip(folds, parts, strict=True):
         totals[:, fold] += part.scores, part.shuffled
-    scores, shuffled = totals / options.fold_repeats
+    return pooled(parts, *totals / options.fold_repeats)
+
+
+def fit_many(
+    images: Examples,
+    splits: Sequence[tuple[Flags, Flags]],
+    options: ReadoutOptions,
+    random: np.random.RandomState,
+    device: str,
+    heartbeat: Heartbeat,
+    tolerance: float = FINAL_TOLERANCE,
+) -> list[Readout]:
+    """A readout for each split into images to train on and images to score."""
+    seeds = random.randint(2**31, size=len(splits), dtype=np.int64)
+
+    def score(index: int) -> Readout:
+        (trained, scored), own_random = splits[index], np.random.RandomState(seeds[index])
+        return train_and_score(
+            images[trained], images[scored], options, own_random, device, heartbeat, tolerance
+        )
+
+    if images.features.size > _MOST_VALUES_SIDE_BY_SIDE:
+        return [score(index) for index in range(len(splits))]
+    with single_threaded_blas():
+        return map_in_threads(score, range(len(splits)), most_threads=_MOST_THREADS)
+
+
+def pooled(parts: Sequence[Readout], scores: Doubles, shuffled: Doubles) -> Readout:
+    """One readout that has these scores and sums up how its parts were fitted."""
     return Readout(
         scores,
         shuffled,
-        Cs=[part.C for part in parts],
+        Cs=[C for part in parts for C in part.Cs],
         converged=all(part.converged for part in parts),
         at_edge=2 * sum(part.at_edge for part in parts) >= len(parts),
         units=parts[0].units,

@@ -11,7 +11,7 @@ from howdeep_analysis.behavior.rt_histograms import rt_histograms
 from howdeep_analysis.curves import ModelRun
 from howdeep_analysis.inputs import Inputs
 from howdeep_analysis.report import thumbnails
-from howdeep_analysis.report.sentences import context, doubts_about_drops, gaps, notes_on_people
+from howdeep_analysis.report.sentences import context, gaps, notes_on_split, with_notes
 from howdeep_analysis.report.verdicts import with_sentences
 from howdeep_analysis.results import (
     Gallery,
@@ -23,6 +23,7 @@ from howdeep_analysis.results import (
     point_table,
 )
 from howdeep_analysis.scoring.model_scores import ModelScores
+from howdeep_analysis.scoring.split import Split
 from howdeep_proto import __version__
 from howdeep_proto.analysis_folder import RESULTS
 from howdeep_proto.arrays import Doubles
@@ -34,18 +35,19 @@ def assemble_results(
     inputs: Inputs,
     options: AnalysisOptions,
     behavior: Behavior | None,
+    split: Split,
     scored: dict[ModelRun, ModelScores],
     points: list[Point],
     agreement: Agreement,
 ) -> Results:
-    people_notes = notes_on_people(agreement, inputs.trials.table)
-    agreement = with_sentences(agreement).model_copy(update={"notes": tuple(people_notes)})
+    agreement = with_notes(with_sentences(agreement), inputs.trials.table)
     table = point_table(points, agreement)
-    notes = [note for scores in scored.values() for note in scores.notes]
-    notes += [*doubts_about_drops(table, agreement), *people_notes, *gaps(agreement, ["rho"])]
+    notes = notes_on_split(split, options.folds)
+    notes += [note for scores in scored.values() for note in scores.notes]
+    notes += [*agreement.notes, *gaps(agreement, ["rho"])]
     first = next(iter(scored))
     last_layer, human = scored[first].layers[-1], inputs.images["human_score"].to_numpy()
-    readout = last_layer.readouts[0]
+    readout = last_layer.readout
     return Results(
         versions={"howdeep": __version__}
         | {name: version(name) for name in ("numpy", "scipy", "pandas", "torch")},
@@ -54,15 +56,18 @@ def assemble_results(
             run.spec.model: ModelRecord(
                 provenance=scores.provenance,
                 input=run.input,
-                copies_removed=scores.split.leakage.removed,
-                copies_sharing_a_fold=scores.split.leakage.sharing_a_fold,
+                copies_removed=split.leakage.removed,
+                copies_sharing_a_fold=split.leakage.sharing_a_fold,
             )
             for run, scores in scored.items()
+            if run.role is not Role.SAMPLE
         },
         stimuli=inputs.stimulus_set,
         training=inputs.training_set,
-        folds=None if inputs.training else len(readout.Cs) // options.fold_repeats,
-        unbalanced=scored[first].split.is_unbalanced,
+        folds=None if inputs.training else min(options.folds, split.smallest_class),
+        families=split.families,
+        families_found_by=split.families_found_by,
+        unbalanced=split.is_unbalanced,
         trial_files=inputs.trial_files,
         audit=inputs.audit,
         context=context(table, agreement, human_accuracy(behavior)),
@@ -85,7 +90,10 @@ def write_tables(folder: Path, results: Results, scores: Doubles, images: pd.Dat
     table = point_table(results.points, results.agreement)
     asked = (table["control"] == Role.MODEL).to_numpy()
     write_csv(table[asked].drop(columns="control"), folder / "layers.csv")
-    write_csv(table[~asked].drop(columns=["p_peak", "peak", "tied"]), folder / "controls.csv")
+    write_csv(
+        table[~asked].drop(columns=["p_peak", "peak", "tied", "lead", "lead_low", "lead_high"]),
+        folder / "controls.csv",
+    )
     long = table.loc[asked, ["model", "layer"]].merge(images[["image"]], how="cross")
     write_csv(long.assign(score=scores[asked].ravel()), folder / "scores.csv")
     write_csv(images, folder / "images.csv")

@@ -39,15 +39,17 @@ def _cell(group: Performance, field: str, style: str) -> str:
 
 
 def anova_sentence(anova: Anova) -> str:
+    kind = "repeated measures, Greenhouse-Geisser" if anova.repeated_measures else "one-way ANOVA"
     return (
-        f"Accuracy across conditions: F({anova.df_between}, {anova.df_within}) = "
-        f"{anova.f:.2f}, p = {anova.p:.2g}"
+        f"Accuracy across conditions ({kind}): F({round(anova.df_between, 2):g}, "
+        f"{round(anova.df_within, 2):g}) = {anova.f:.2f}, p = {anova.p:.2g}"
     )
 
 
 def tukey_table(anova: Anova) -> list[list[str]]:
     """The header, then a row per pair of conditions."""
-    return [["Tukey's HSD", "difference [95% interval]", "p"]] + [
+    test = "Paired t-tests, Bonferroni" if anova.repeated_measures else "Tukey's HSD"
+    return [[test, "difference [95% interval]", "p"]] + [
         [
             f"{pair.first} less {pair.second}",
             f"{pair.difference:.3f} [{pair.interval[0]:.3f}, {pair.interval[1]:.3f}]",

@@ -56,7 +56,7 @@ def by_depth(table: pd.DataFrame, column: str, people: Estimate) -> Figure:
             spread = samples.groupby("layer", sort=False)[column]
             axes.vlines(rows["depth"], spread.min(), spread.max(), color=style["color"], lw=0.9)
             tick = Line2D([], [], color=GREY, marker="|", ms=6, ls="")
-            controls["range over unit samples"] = tick
+            controls["range over seeds"] = tick
         untrained = table[
             (table["control"] == Role.UNTRAINED) & (table["model"] == f"untrained:{model}")
         ]

@@ -42,7 +42,7 @@ _TEMPLATES.filters |= {
     "anova_sentence": behavior_tables.anova_sentence,
     "tukey_table": behavior_tables.tukey_table,
     "count": "{:,}".format,
-    "fixed": lambda value, digits=2: "n/a" if pd.isna(value) else f"{value:.{digits}f}",
+    "fixed": lambda value, digits=2: "n/a" if pd.isna(value) else f"{value:z.{digits}f}",
 }
 _MARKDOWN = re.compile(r"[\\`*<>\[\]&$~]|\b_|_\b")
 

@@ -4,11 +4,13 @@ from collections.abc import Iterable
 
 import pandas as pd
 
-from howdeep_analysis.agreement.results import Agreement, Estimate
+from howdeep_analysis.agreement.results import Agreement, ConditionAgreement, Estimate
 from howdeep_analysis.agreement.summary import MAX_CONDITIONS
 from howdeep_analysis.results import Role
+from howdeep_analysis.scoring.split import Split
 from howdeep_analysis.simulation.observers import SIMULATED
 from howdeep_proto.errors import listing
+from howdeep_proto.task import TARGET
 
 FEW_PARTICIPANTS = 8
 
@@ -16,9 +18,10 @@ FEW_PARTICIPANTS = 8
 def in_words(estimate: Estimate, digits: int = 2) -> str:
     if estimate.value is None:
         return f"not computed, as {estimate.reason}"
+    value = f"{estimate.value:z.{digits}f}"
     if estimate.low is None or estimate.high is None:
-        return f"{estimate.value:.{digits}f}"
-    return f"{estimate.value:.{digits}f} ({estimate.low:.{digits}f} to {estimate.high:.{digits}f})"
+        return value
+    return f"{value} ({estimate.low:z.{digits}f} to {estimate.high:z.{digits}f})"
 
 
 def context(table: pd.DataFrame, agreement: Agreement, accuracy: Estimate) -> list[str]:
@@ -34,35 +37,69 @@ def context(table: pd.DataFrame, agreement: Agreement, accuracy: Estimate) -> li
     rho = samples.groupby(["model", "layer"])["rho"]
     if (spread := (rho.max() - rho.min()).max()) > 0:
         lines.append(
-            f"Over {samples['seed'].nunique()} samples of units, a layer's rho varies by up to "
-            f"{spread:.2f}."
+            f"Over {samples['seed'].nunique()} seeds, a layer's rho varies by up to {spread:.2f}."
         )
     return lines
 
 
-def doubts_about_drops(table: pd.DataFrame, agreement: Agreement) -> list[str]:
-    """Intervals take each readout as given, and another C alone can move rho."""
-    chosen = table[table["control"] == Role.MODEL].set_index(["model", "layer"])["C"].to_dict()
-    return [
-        f"The drop in {it.model} may come from the readouts: C is {at_peak:g} at {it.peak} and "
-        f"{at_last:g} at {it.last}. Check it with --c-grid {at_peak:g} and --c-grid {at_last:g}."
-        for it in agreement.verdicts
-        if it.finding == "drop"
-        and (at_peak := chosen[it.model, it.peak]) != (at_last := chosen[it.model, it.last])
+def notes_on_split(split: Split, folds: int) -> list[str]:
+    notes, outcome = [], "shared a fold and " * split.is_cross_fitted
+    if families := split.families:
+        notes.append(
+            f"By {' and '.join(split.families_found_by)}, {sum(map(len, families)):,} stimuli form "
+            f"{len(families):,} families of one source, such as {listing(families[0], 3)}. Each "
+            f"{outcome}was resampled whole (--group-pattern)."
+        )
+    if removed := [name for name, _ in split.leakage.removed]:
+        kind = "Copies and relatives" if split.families_found_by else "Copies"
+        notes.append(
+            f"{kind} of stimuli were left out of the training set ({len(removed)}): "
+            f"{listing(removed)}."
+        )
+    if twins := [name for names in split.leakage.sharing_a_fold for name in names]:
+        notes.append(
+            f"{len(twins)} stimuli are copies of each other, which {outcome}were resampled "
+            f"together: {listing(twins)}."
+        )
+    if split.is_cross_fitted and (least := split.smallest_class) < folds:
+        notes.append(f"One class has only {least} different images, so there were {least} folds.")
+    if split.is_unbalanced:
+        notes.append(
+            f"{(split.answers[split.training] == TARGET).mean():.0%} of the images that trained "
+            "the readout are targets, so cross-validation placed its boundary midway between the "
+            "classes."
+        )
+    return notes
+
+
+def with_notes(agreement: Agreement, trials: pd.DataFrame) -> Agreement:
+    """Adds what a reader must know about whom the intervals hold for."""
+    people, notes = agreement.participants, _on_few_people(agreement)
+    if simulated := sum(name.startswith(SIMULATED) for name in trials["participant"].unique()):
+        notes.insert(
+            0, f"{simulated} of {people} participants are simulated observers, not people."
+        )
+    if "condition" in trials and trials["condition"].nunique() > MAX_CONDITIONS:
+        notes.append(f"There are over {MAX_CONDITIONS} conditions, so none has its own curve.")
+    conditions = tuple(
+        it.model_copy(update={"notes": tuple(_on_few_people(it))}) for it in agreement.conditions
+    )
+    notes += [
+        f"In the condition {it.condition!r}, {note}"
+        for it in conditions
+        for note in it.notes
+        if note not in notes
     ]
+    return agreement.model_copy(update={"notes": tuple(notes), "conditions": conditions})
 
 
-def notes_on_people(agreement: Agreement, trials: pd.DataFrame) -> list[str]:
-    """What a reader must know about whom the intervals hold for."""
-    people = agreement.participants
+def _on_few_people(agreement: Agreement | ConditionAgreement) -> list[str]:
+    people, notes = agreement.participants, []
     if not people:
-        return [
+        notes.append(
             "A table of scores names no participants, so the intervals hold for new images and "
             "the same people."
-        ]
-    notes = []
-    if simulated := sum(name.startswith(SIMULATED) for name in trials["participant"].unique()):
-        notes.append(f"{simulated} of {people} participants are simulated observers, not people.")
+        )
     if agreement.lone_participants:
         notes.append(
             f"{agreement.lone_participants} of {people} participants share no image with anyone "
@@ -73,8 +110,6 @@ def notes_on_people(agreement: Agreement, trials: pd.DataFrame) -> list[str]:
             f"{people} participants say little about how people differ, so the intervals may be "
             "too narrow."
         )
-    if "condition" in trials and trials["condition"].nunique() > MAX_CONDITIONS:
-        notes.append(f"There are over {MAX_CONDITIONS} conditions, so none has its own curve.")
     return notes
 
 
@@ -97,4 +132,4 @@ def gaps(agreement: Agreement, measures: Iterable[str]) -> list[str]:
 def _range(values: pd.Series) -> str:
     if values.isna().all():
         return "not computed"
-    return " to ".join(dict.fromkeys(f"{end:.2f}" for end in (values.min(), values.max())))
+    return " to ".join(dict.fromkeys(f"{end:z.2f}" for end in (values.min(), values.max())))

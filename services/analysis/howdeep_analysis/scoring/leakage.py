@@ -7,6 +7,7 @@ from itertools import compress
 
 import numpy as np
 
+from howdeep_analysis.scoring.appearance import Appearances, appearance
 from howdeep_proto.arrays import Indices
 from howdeep_proto.errors import InputError, listing
 from howdeep_proto.files.memo import Memo, key_of
@@ -25,7 +26,7 @@ from howdeep_proto.progress import Progress
 @dataclass(frozen=True)
 class Leakage:
     removed: list[tuple[str, str]]
-    """(training image, the stimulus that it is a copy of), by name."""
+    """(training image, the stimulus that it is a copy or a relative of), by name."""
     sharing_a_fold: list[list[str]]
     """Groups of stimuli that are copies of each other."""
 
@@ -94,7 +95,18 @@ def refuse_seen_stimuli(
 
 
 def _fingerprints(images: Sequence[ImageFile], memo: Memo, progress: Progress) -> list[str]:
-    """Kept in runs of about 256 whose ends the digests decide: a new image spoils only its own."""
+    return [text for text, _ in _describe(images, memo, progress)]
+
+
+def appearances_of(images: Sequence[ImageFile], memo: Memo, progress: Progress) -> Appearances:
+    return Appearances.of([text for _, text in _describe(images, memo, progress)])
+
+
+def _describe(images: Sequence[ImageFile], memo: Memo, progress: Progress) -> list[list[str]]:
+    """Each image's fingerprint and appearance, from one decoding.
+
+    Kept in runs of about 256 whose ends the digests decide: a new image spoils only its own.
+    """
     by_digest = {image.sha256: image for image in images}
     runs: list[list[str]] = [[]]
     for digest in sorted(by_digest):
@@ -102,13 +114,14 @@ def _fingerprints(images: Sequence[ImageFile], memo: Memo, progress: Progress) -
             runs.append([])
         runs[-1].append(digest)
 
-    def compute(digest: str) -> str:
-        return fingerprint(decode(by_digest[digest].read(), by_digest[digest].name))
+    def compute(digest: str) -> list[str]:
+        image = decode(by_digest[digest].read(), by_digest[digest].name)
+        return [fingerprint(image), appearance(image)]
 
-    found: dict[str, str] = {}
+    found: dict[str, list[str]] = {}
     for run in runs:
         progress("Looking for copies", len(found), len(by_digest))
-        key = key_of("fingerprints", MATCHING_VERSION, DECODER_VERSION, run)
+        key = key_of("descriptions", MATCHING_VERSION, DECODER_VERSION, run)
         if (texts := memo.get(key)) is None:
             # More threads would only hold more decoded images at once.
             texts = map_in_threads(compute, run, most_threads=8)

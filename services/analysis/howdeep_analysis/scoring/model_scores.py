@@ -1,24 +1,26 @@
 """From a source of features and labelled images to each layer's decision scores."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from itertools import chain
 
 import numpy as np
 
-from howdeep_analysis.readout.layer_scores import Examples, Readout, cross_fit, train_and_score
+from howdeep_analysis.readout.layer_scores import Examples, Readout
+from howdeep_analysis.readout.replicates import Replicates, fit_replicates
 from howdeep_analysis.readout.solver import Heartbeat
 from howdeep_analysis.scoring.leakage import refuse_seen_stimuli
-from howdeep_analysis.scoring.split import LabelledImages, Split, split_images
+from howdeep_analysis.scoring.split import Split
 from howdeep_analysis.scoring.spool import Spool
-from howdeep_analysis.scoring.stored import StoredReadouts
+from howdeep_analysis.scoring.stored import StoredReadouts, readout_memo
 from howdeep_proto.arrays import Floats
 from howdeep_proto.contract.features import LayerInfo, Provenance
 from howdeep_proto.contract.source import FeatureSource
-from howdeep_proto.errors import ConflictError, InputError, listing
-from howdeep_proto.files.memo import Memo
+from howdeep_proto.errors import ConflictError, InputError, TooLargeError, listing
+from howdeep_proto.limits import MAX_LAYERS_PER_REQUEST
 from howdeep_proto.options.features import FeatureSpec, LayerRef, Preprocessing
 from howdeep_proto.options.readout import ReadoutOptions
 from howdeep_proto.progress import Progress, silent
@@ -28,8 +30,12 @@ from howdeep_proto.settings import Settings
 @dataclass(frozen=True)
 class LayerScores:
     layer: LayerInfo
-    readouts: list[Readout]
-    """One per sample of units. A layer that is kept whole repeats its only one."""
+    is_sampled: bool
+    replicates: Replicates
+
+    @cached_property
+    def readout(self) -> Readout:
+        return self.replicates.mean()
 
 
 @dataclass(frozen=True)
@@ -37,9 +43,6 @@ class ModelScores:
     provenance: Provenance
     layers: list[LayerScores]
     """In the order in which they run."""
-    seeds: list[int]
-    """Of the samples of units. There is only one if every layer is kept whole."""
-    split: Split
     notes: list[str]
     """Sentences for the user. They are not logged here."""
 
@@ -47,67 +50,77 @@ class ModelScores:
 def score_model(
     source: FeatureSource,
     spec: FeatureSpec,
-    stimuli: LabelledImages,
-    training: LabelledImages | None,
+    split: Split,
     options: ReadoutOptions,
     settings: Settings,
     progress: Progress = silent,
-    other_seeds: Sequence[int] = (),
 ) -> ModelScores:
-    """Scores the stimuli at every layer of `spec`, and again for each of `other_seeds`.
+    """Scores the stimuli at every layer of `spec`, from one pass over the images.
 
     Each layer is stored as it is finished, and only those that are not stored are fetched.
     """
     info = source.describe(spec.model, spec.layers)
     provenance = source.provenance(spec.model, spec.layers)
-    memo = Memo(settings.home / "readouts")
-    split = split_images(stimuli, training, options, memo, progress)
-    near = options.copies == "near"
-    refuse_seen_stimuli(
-        spec.model, source.trained_on(spec.model), stimuli.images, near, memo, progress
-    )
+    memo, near = readout_memo(settings), options.copies == "near"
+    stimuli = split.images[: split.stimuli]
+    refuse_seen_stimuli(spec.model, source.trained_on(spec.model), stimuli, near, memo, progress)
     recipe = [provenance.numerics, info.input.model_dump(), spec.part(Preprocessing).model_dump()]
     stored = StoredReadouts(memo, split, [*recipe, options.model_dump()])
 
-    samples = {layer: _samples_of(layer, spec, other_seeds) for layer in info.layers}
-    wanted = list(dict.fromkeys(chain(*samples.values())))
-    found = {ref: readout for ref in wanted if (readout := stored.get(ref))}
-    if missing := [ref for ref in wanted if ref not in found]:
-        request = _request(source, spec, provenance, missing, wanted)
+    samples = {layer: _samples_of(layer, spec, options.unit_samples) for layer in info.layers}
+    found = {layer: fits for layer, refs in samples.items() if (fits := stored.get(refs[0]))}
+    if missing := {layer: refs for layer, refs in samples.items() if layer not in found}:
+        request = _request(source, spec, provenance, missing.values(), samples.values())
         with closing(Spool(len(split.images), settings.home)) as spool:
             spool.fill(_checked_features(source, request, split, provenance, progress))
             stage = f"Readouts of {spec.model}"
-            for ref in missing:
-                heartbeat = _repeating(progress, stage, len(found), len(wanted))
-                found[ref] = _fit(spool.read(str(ref)), split, options, settings.device, heartbeat)
-                stored.put(ref, found[ref])
-            progress(stage, len(found), len(wanted))
+            for layer, refs in missing.items():
+                found[layer] = fit_replicates(
+                    partial(_examples, spool, split, refs),
+                    split.stimuli,
+                    refs[0].is_sample_of(layer.shape),
+                    options,
+                    settings.device,
+                    _repeating(progress, stage, len(found), len(samples)),
+                )
+                stored.put(refs[0], found[layer])
+            progress(stage, len(found), len(samples))
 
-    layers = [LayerScores(layer, [found[ref] for ref in refs]) for layer, refs in samples.items()]
-    seeds = [spec.seed, *other_seeds] if len(wanted) > len(layers) else [spec.seed]
-    return ModelScores(provenance, layers, seeds, split, split.notes + _doubts(spec.model, layers))
+    layers = [
+        LayerScores(layer, refs[0].is_sample_of(layer.shape), found[layer])
+        for layer, refs in samples.items()
+    ]
+    return ModelScores(provenance, layers, _doubts(spec.model, layers))
 
 
-def _samples_of(layer: LayerInfo, spec: FeatureSpec, other_seeds: Sequence[int]) -> list[LayerRef]:
+def _samples_of(layer: LayerInfo, spec: FeatureSpec, count: int) -> list[LayerRef]:
     asked = {ref.name: ref for ref in map(spec.layer_ref, spec.layers)}
     first = asked.get(layer.name) or spec.layer_ref(layer.name)
     if not first.is_sample_of(layer.shape):
-        return [replace(first, seed=0)] * (1 + len(other_seeds))
-    return [first, *(replace(first, seed=seed) for seed in other_seeds)]
+        return [replace(first, seed=0)] * count
+    return [first.replicate(number) for number in range(count)]
+
+
+def _examples(spool: Spool, split: Split, samples: list[LayerRef], number: int) -> Examples:
+    return Examples(spool.read(str(samples[number])), split.answers, split.groups)
 
 
 def _request(
     source: FeatureSource,
     spec: FeatureSpec,
     provenance: Provenance,
-    missing: list[LayerRef],
-    wanted: list[LayerRef],
+    missing: Iterable[list[LayerRef]],
+    wanted: Iterable[list[LayerRef]],
 ) -> FeatureSpec:
     """Asks for the missing layers alone, unless another engine would then serve them."""
-    layers = tuple(map(str, missing))
-    if source.provenance(spec.model, layers).numerics != provenance.numerics:
-        layers = tuple(map(str, wanted))
-    return spec.model_copy(update={"layers": layers})
+    few, every = (tuple(dict.fromkeys(map(str, chain(*refs)))) for refs in (missing, wanted))
+    if len(every) > MAX_LAYERS_PER_REQUEST:
+        raise TooLargeError(
+            f"{spec.model!r} would need {len(every):,} samples of layers, over the limit of "
+            f"{MAX_LAYERS_PER_REQUEST:,}. Name fewer --layers or lower --unit-samples."
+        )
+    same_numbers = source.provenance(spec.model, few).numerics == provenance.numerics
+    return spec.model_copy(update={"layers": few if same_numbers else every})
 
 
 def _checked_features(
@@ -140,18 +153,6 @@ def _checked_features(
         )
 
 
-def _fit(
-    features: Floats, split: Split, options: ReadoutOptions, device: str, heartbeat: Heartbeat
-) -> Readout:
-    images = Examples(features, split.answers, split.groups)
-    # Every layer and model gets the same folds, so that their curves differ by features alone.
-    random = np.random.RandomState(options.fold_seed)
-    if split.is_cross_fitted:
-        return cross_fit(images, options, random, device, heartbeat)
-    stimuli, training = images[: split.stimuli], images[split.training]
-    return train_and_score(training, stimuli, options, random, device, heartbeat)
-
-
 def _repeating(progress: Progress, stage: str, done: int, total: int) -> Heartbeat:
     """Reports at once and then twice a second, which is the caller's chance to cancel."""
     due = 0.0
@@ -180,5 +181,5 @@ def _doubts(model: str, layers: list[LayerScores]) -> list[str]:
     return [
         f"{fault}: {model}, {listing(names)}."
         for fault, applies in faults.items()
-        if (names := [it.layer.name for it in layers if any(map(applies, it.readouts))])
+        if (names := [it.layer.name for it in layers if applies(it.readout)])
     ]

@@ -1,4 +1,4 @@
-"""Which images train the readout and which are scored, once copies are accounted for."""
+"""Which images train the readout and which are scored, allowing for copies and families."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,9 +8,10 @@ import numpy as np
 
 from howdeep_analysis.readout.classifier import is_unbalanced
 from howdeep_analysis.readout.folds import groups_per_class
-from howdeep_analysis.scoring.leakage import Leakage, group_copies, list_copies
+from howdeep_analysis.scoring.families import find_families
+from howdeep_analysis.scoring.leakage import Leakage, appearances_of, group_copies, list_copies
 from howdeep_proto.arrays import Indices
-from howdeep_proto.errors import InputError, listing
+from howdeep_proto.errors import InputError
 from howdeep_proto.files.memo import Memo
 from howdeep_proto.images.folders import ImageFile
 from howdeep_proto.options.readout import ReadoutOptions
@@ -26,6 +27,8 @@ class LabelledImages:
     images: Sequence[ImageFile]
     answers: Indices
     """The right one for each image, as a position in `Task.answers`."""
+    sources: Sequence[str] | None = None
+    """Where each image comes from, if the user has said so."""
 
 
 @dataclass(frozen=True)
@@ -34,9 +37,11 @@ class Split:
     """The stimuli, then the training images that are no copies of them."""
     answers: Indices
     groups: Indices
+    """Copies and families have one number. They share a fold and are resampled together."""
     stimuli: int
     leakage: Leakage
-    notes: list[str]
+    families_found_by: list[str]
+    """Empty if the only groups are copies."""
 
     @property
     def is_cross_fitted(self) -> bool:
@@ -46,6 +51,17 @@ class Split:
     def training(self) -> slice:
         """The images that readouts learn from."""
         return slice(0 if self.is_cross_fitted else self.stimuli, None)
+
+    @property
+    def smallest_class(self) -> int:
+        """In groups of the images that readouts learn from."""
+        return int(groups_per_class(self.answers[self.training], self.groups[self.training]).min())
+
+    @property
+    def families(self) -> list[list[str]]:
+        """The names of the stimuli that are related, family by family."""
+        related = list_copies(self.images, self.groups, self.stimuli).sharing_a_fold
+        return related if self.families_found_by else []
 
     @property
     def is_unbalanced(self) -> bool:
@@ -61,42 +77,46 @@ def split_images(
 ) -> Split:
     parts = [stimuli, training] if training else [stimuli]
     images = [image for part in parts for image in part.images]
-    answers = np.concatenate([part.answers for part in parts]).astype(np.intp)
-    groups = group_copies(images, options.copies == "near", memo, progress)
-    count = len(stimuli.images)
-    leakage = list_copies(images, groups, count)
+    answers, count = (
+        np.concatenate([it.answers for it in parts]).astype(np.intp),
+        len(stimuli.images),
+    )
+    copies = group_copies(images, options.copies == "near", memo, progress)
+    families = find_families(
+        [image.name for image in images],
+        answers,
+        count,
+        copies,
+        stimuli.sources,
+        options.group_pattern,
+        lambda: appearances_of(images, memo, progress),
+    )
+    groups = families.groups
+    leakage = Leakage(
+        removed=list_copies(images, groups, count).removed,
+        sharing_a_fold=list_copies(images, copies, count).sharing_a_fold,
+    )
     kept = (np.arange(len(images)) < count) | (groups >= count)
     fitted = groups >= count if training else kept
-    least = _check_classes(answers[fitted], groups[fitted], bool(training), leakage)
-
-    notes = []
-    if removed := [name for name, _ in leakage.removed]:
-        notes.append(
-            f"Copies of stimuli were left out of the training set ({len(removed)}): "
-            f"{listing(removed)}."
-        )
-    if twins := [name for names in leakage.sharing_a_fold for name in names]:
-        outcome = "" if training else " and shared a fold"
-        notes.append(f"{len(twins)} stimuli are copies of each other{outcome}: {listing(twins)}.")
-    if not training and least < options.folds:
-        notes.append(f"One class has only {least} different images, so there were {least} folds.")
-    if is_unbalanced(answers[fitted] == TARGET):
-        notes.append(
-            f"{np.mean(answers[fitted] == TARGET):.0%} of the images that trained the readout are "
-            "targets, so cross-validation placed its boundary midway between the classes."
-        )
-    return Split(list(compress(images, kept)), answers[kept], groups[kept], count, leakage, notes)
+    _check_classes(answers[fitted], groups[fitted], bool(training), leakage, families.found_by)
+    return Split(
+        list(compress(images, kept)), answers[kept], groups[kept], count, leakage, families.found_by
+    )
 
 
-def _check_classes(answers: Indices, groups: Indices, training: bool, leakage: Leakage) -> int:
-    """Returns how many different images the smaller class has."""
+def _check_classes(
+    answers: Indices, groups: Indices, training: bool, leakage: Leakage, found_by: list[str]
+) -> None:
     distractors, targets = groups_per_class(answers, groups).tolist()
     if min(distractors, targets) >= LEAST_PER_CLASS:
-        return int(min(distractors, targets))
+        return
     way_out = "Add images" if training else "Add images or name a training set with --train"
     if training and leakage.removed:
-        way_out = f"{len(leakage.removed)} copies of stimuli were left out. Train on other images"
-    if leakage.removed or distractors + targets < len(groups):
+        kind = "copies or relatives" if found_by else "copies"
+        way_out = f"{len(leakage.removed)} {kind} of stimuli were left out. Train on other images"
+    if found_by:
+        way_out += ". A family counts as one image; --group-pattern says what a family is"
+    elif leakage.removed or distractors + targets < len(groups):
         way_out += ". Copies count as one; if yours only look alike, pass --copies exact"
     raise InputError(
         f"The {'training set has' if training else 'stimuli have'} {targets} different targets and "

@@ -73,5 +73,5 @@ class Spool:
     def _no_room(self, reason: str) -> TooLargeError:
         return TooLargeError(
             f"Can't hold the features in {str(self._folder)!r} ({reason}). Free some space, move "
-            "HOWDEEP_HOME, or ask for fewer layers or units."
+            "HOWDEEP_HOME, or ask for fewer layers, --units or --unit-samples."
         )

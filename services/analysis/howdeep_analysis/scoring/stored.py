@@ -1,18 +1,23 @@
 """Finished readouts on disk, so that a rerun or a resumed run does not fit them again."""
 
+from base64 import b64decode, b64encode
 from dataclasses import asdict
 
 import numpy as np
 
 from howdeep_analysis.readout.layer_scores import Readout
+from howdeep_analysis.readout.replicates import Replicates
 from howdeep_analysis.scoring.split import Split
 from howdeep_proto.files.memo import Memo, key_of
 from howdeep_proto.options.features import LayerRef
+from howdeep_proto.settings import Settings
 
-READOUT_VERSION = 3
+READOUT_VERSION = 4
 """Part of every stored readout's key: raise it when a change alters any score."""
 
-_PER_STIMULUS = ("scores", "shuffled")
+
+def readout_memo(settings: Settings) -> Memo:
+    return Memo(settings.home / "readouts")
 
 
 class StoredReadouts:
@@ -28,19 +33,23 @@ class StoredReadouts:
         fitted = [split.is_cross_fitted, labelled[split.training], groups]
         self._key = key_of(READOUT_VERSION, recipe, fitted)
 
-    def get(self, layer: LayerRef) -> Readout | None:
+    def get(self, layer: LayerRef) -> Replicates | None:
         if (entry := self._memo.get(key_of(self._key, asdict(layer)))) is None:
             return None
-        stimuli, readout = entry
+        stimuli, fits, numbers = entry
         if stimuli == self._stimuli:  # Then equal files keep their own rows too.
-            rows = list(range(len(stimuli)))
+            columns = list(range(len(stimuli)))
         elif set(stimuli) >= set(self._stimuli):
-            row_of = {stimulus: row for row, stimulus in enumerate(stimuli)}
-            rows = [row_of[stimulus] for stimulus in self._stimuli]
+            column_of = {stimulus: column for column, stimulus in enumerate(stimuli)}
+            columns = [column_of[stimulus] for stimulus in self._stimuli]
         else:
             return None
-        return Readout(**readout | {name: np.array(readout[name])[rows] for name in _PER_STIMULUS})
+        pairs = np.frombuffer(b64decode(numbers)).reshape(-1, 2, len(stimuli))[..., columns]
+        readouts = [Readout(*pair, **fit) for pair, fit in zip(pairs, fits, strict=False)]
+        return Replicates(readouts, pairs[len(fits) :])
 
-    def put(self, layer: LayerRef, readout: Readout) -> None:
-        lists = {name: getattr(readout, name).tolist() for name in _PER_STIMULUS}
-        self._memo.put(key_of(self._key, asdict(layer)), [self._stimuli, asdict(readout) | lists])
+    def put(self, layer: LayerRef, replicates: Replicates) -> None:
+        fits = [asdict(readout) for readout in replicates.readouts]
+        pairs = [*((fit.pop("scores"), fit.pop("shuffled")) for fit in fits), *replicates.halves]
+        numbers = b64encode(np.array(pairs, np.float64).tobytes()).decode()
+        self._memo.put(key_of(self._key, asdict(layer)), [self._stimuli, fits, numbers])

@@ -20,7 +20,7 @@ from howdeep_proto.errors import ConflictError, InputError
 from howdeep_proto.files.outputs import new_file
 from howdeep_proto.files.versions import check_version
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 GRACE_S = 24 * 3600
 """How long an upload waits for the job that will refer to it."""
 

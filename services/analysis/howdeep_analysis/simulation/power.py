@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from howdeep_analysis.agreement.correlations import AlignedScores
+from howdeep_analysis.agreement.correlations import AlignedScores, ScoredImages
 from howdeep_analysis.agreement.findings import reach_verdicts
 from howdeep_analysis.agreement.ranks import Array
 from howdeep_analysis.agreement.results import Curve
 from howdeep_analysis.scoring.model_scores import LayerScores
-from howdeep_analysis.scoring.split import LabelledImages
+from howdeep_analysis.scoring.split import Split
 from howdeep_analysis.simulation.observers import deal_images, simulate_trials
 from howdeep_proto.errors import InputError, TooLargeError
 from howdeep_proto.options.observers import Simulation
@@ -49,7 +49,7 @@ def check_sizes(images: int, participants: int, sets: int) -> None:
 
 
 def simulate_study(
-    stimuli: LabelledImages,
+    split: Split,
     planted: Array,
     participants: int,
     simulation: Simulation,
@@ -57,13 +57,13 @@ def simulate_study(
 ) -> pd.DataFrame:
     """Trials of observers who go by the `planted` scores."""
     rng = np.random.default_rng([simulation.seed, study])
-    shown = deal_images(stimuli.answers, participants, simulation.sets, rng)
-    names = [image.name for image in stimuli.images]
-    return simulate_trials(names, stimuli.answers, planted, shown, simulation, rng)
+    shown = deal_images(split.answers, participants, simulation.sets, rng)
+    names = [image.name for image in split.images]
+    return simulate_trials(names, split.answers, planted, shown, simulation, rng)
 
 
 def power_table(
-    stimuli: LabelledImages,
+    split: Split,
     layers: Sequence[LayerScores],
     planted: LayerScores,
     sizes: Sequence[int],
@@ -71,22 +71,22 @@ def power_table(
     simulation: Simulation,
     progress: Progress = silent,
 ) -> list[Power]:
-    """Puts each study through the verdict of `howdeep analyze`."""
+    """Puts each study through the verdict of `howdeep analyze`. They take turns at the readouts."""
     names = [each.layer.name for each in layers]
     curves = [Curve(model="", layer=name, depth=position) for position, name in enumerate(names)]
-    images = pd.Index([image.name for image in stimuli.images])
-    scores = pd.DataFrame(np.column_stack([each.readouts[0].scores for each in layers]), images)
-    answers = pd.Series(stimuli.answers, images)
+    scored = ScoredImages.of(
+        split, [it.readout.scores for it in layers], [it.replicates.contrasts() for it in layers]
+    )
+    readouts = planted.replicates.readouts
     position = names.index(planted.layer.name)
     near = names[max(position - 1, 0) : position + 2]
     table: list[Power] = []
     for participants in sizes:
         outcomes = []
         for study in range(studies):
-            trials = simulate_study(
-                stimuli, planted.readouts[0].scores, participants, simulation, study
-            )
-            rho = AlignedScores(trials, scores, answers, _DRAWS, study).rho()
+            scores = readouts[study % len(readouts)].scores
+            trials = simulate_study(split, scores, participants, simulation, study)
+            rho = AlignedScores(trials, scored, _DRAWS, study).rho()
             [verdict] = reach_verdicts(curves, rho).verdicts
             levels = trials["correct"].mean(), rho.estimates[position].value or 0
             found = verdict.finding == "drop", verdict.peak in near, len(verdict.tied)
