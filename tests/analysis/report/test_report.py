@@ -139,7 +139,7 @@ def test_a_new_analysis_leaves_no_stale_figure(study, folder):
     [
         ("results.json", lambda text: text[:100], "damaged"),
         ("results.json", lambda text: text.replace('"points"', '"dots"'), "damaged"),
-        ("results.json", lambda text: json.dumps(json.loads(text) | {"format_version": 2}), "Upgr"),
+        ("results.json", lambda text: json.dumps(json.loads(text) | {"format_version": 3}), "Upgr"),
         ("scores.csv", lambda text: "\n".join(text.splitlines()[:-1]), "no longer match"),
         ("scores.csv", lambda text: text + text.splitlines()[-1], "no longer match"),
         ("images.csv", lambda text: text.replace(",", ";"), "images.csv"),

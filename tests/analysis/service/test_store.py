@@ -23,7 +23,7 @@ def test_uploads_that_no_job_refers_to_go_after_their_grace(tmp_path):
     for job, name in zip("abc", names, strict=False):
         store.add_job(job, Submission(images={"x": files[name]}, trials={"y": files[name]}))
     record = store.archive("b").with_name("job.json")
-    record.write_text(json.dumps({"format_version": 2, "files": [files["of a newer job"]]}))
+    record.write_text(json.dumps({"format_version": 3, "files": [files["of a newer job"]]}))
     long_ago = time.time() - GRACE_S - 60
     for path in tmp_path.rglob("*"):
         if path.name != files["new"]:
