@@ -13,7 +13,7 @@ from howdeep.remote.jobs import analyze_on_server
 from howdeep.sources import open_source, require_full_install
 from howdeep_proto.analysis_folder import Analysis, read_analysis
 from howdeep_proto.errors import InputError
-from howdeep_proto.images.folders import scan_folder, trial_files
+from howdeep_proto.images.folders import TrialFiles, scan_folder, trial_files
 from howdeep_proto.options.analysis import AnalysisOptions
 from howdeep_proto.progress import Progress, silent
 from howdeep_proto.settings import Settings
@@ -23,7 +23,7 @@ log = logging.getLogger("howdeep")
 
 def analyze(
     images: str | Path,
-    trials: str | Path | pd.DataFrame,
+    trials: str | Path | Sequence[str | Path] | pd.DataFrame,
     *,
     train: str | Path | None = None,
     model: str | Sequence[str] = "vgg16",
@@ -39,11 +39,14 @@ def analyze(
     Without `out` no figure is drawn and no folder is kept.
     """
     chosen = AnalysisOptions.checked(model=model, layers=layers, **options)
-    if not isinstance(images, str | Path) or not isinstance(trials, str | Path | pd.DataFrame):
-        raise InputError("Give the images' folder, then the trials as a path or a data frame.")
+    paths: Sequence[Any] = trials if isinstance(trials, list | tuple) and trials else [trials]
+    if isinstance(trials, pd.DataFrame):
+        paths = []
+    if not all(isinstance(path, str | Path) for path in (images, *paths)):
+        raise InputError("Give the images' folder, then the trials as paths or a data frame.")
     if out is not None:
         out = Path(out).expanduser()
-        _check_apart(out, [it for it in (images, trials, train) if isinstance(it, str | Path)])
+        _check_apart(out, [images, *paths, *filter(None, [train])])
     if server and extractor:
         raise InputError("A server uses its own extractor. Give --server or --extractor, not both.")
     if not server:
@@ -52,10 +55,12 @@ def analyze(
         stimuli = scan_folder(Path(images)).images
         training = None if train is None else scan_folder(Path(train)).images
         if isinstance(trials, pd.DataFrame):
-            table, trials = trials, Path(scratch, "trials.csv")
-            table.to_csv(trials, index=any(table.index.names))
+            files = TrialFiles({"<data frame>": Path(scratch, "table")}, [])
+            trials.to_csv(Path(scratch, "table"), index=any(trials.index.names))
+        else:
+            files = trial_files(*map(Path, paths))
         folder = out or Path(scratch, "analysis")
-        work, draw = (stimuli, training, trial_files(Path(trials)), chosen), out is not None
+        work, draw = (stimuli, training, files, chosen), out is not None
         if server:
             analyze_on_server(server, *work, progress, folder, draw)
         else:

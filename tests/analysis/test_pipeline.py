@@ -10,6 +10,7 @@ from scipy.stats import spearmanr
 from howdeep import analyze
 from howdeep.sources import open_source
 from howdeep_analysis.pipeline import run_analysis
+from howdeep_proto.errors import InputError
 from howdeep_proto.images.folders import ImageFile, scan_folder, trial_files
 from howdeep_proto.options.analysis import AnalysisOptions
 from howdeep_proto.progress import silent
@@ -42,6 +43,23 @@ def test_without_a_folder_and_from_a_shuffled_data_frame(study, finished):
     assert analysis.folder is None
     assert analysis.verdict == finished.verdict
     pd.testing.assert_frame_equal(analysis.layers, finished.layers)
+
+
+def test_a_data_frame_is_called_one(study):
+    with pytest.raises(InputError, match="'<data frame>' has no column for the image"):
+        analyze(study.images, study.table.rename(columns={"image": "x"}), **QUICK)
+
+
+def test_go_no_go_trials_in_several_files(study, finished, tmp_path):
+    table = study.table[["participant", "image", "correct"]]
+    goes = table["image"].str.startswith("animal/") == table["correct"]
+    table = table.assign(rt_ms=pd.Series(200 + table.index % 499, table.index).where(goes))
+    for name, trials in table.groupby("participant"):
+        trials.to_csv(tmp_path / f"{name}.csv", index=False)
+    paths, out = sorted(tmp_path.glob("*.csv")), tmp_path / "out"
+    analysis = analyze(study.images, paths, min_rt=300, out=out, **QUICK)
+    assert analysis.layers["rho"].tolist() == finished.layers["rho"].tolist()
+    assert "faster than 300 ms counted as go responses" in (out / "methods.md").read_text()
 
 
 def test_images_without_trials_are_counted_and_left_out(study):

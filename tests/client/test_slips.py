@@ -62,5 +62,5 @@ def test_python_takes_what_python_users_write(lab, monkeypatch):
     assert list(howdeep.extract("~/images", "pixels", units="ALL")) == ["pixels"]
     options = TrialOptions.checked(responses={"s": "animal"}, keep={"run": 1})
     assert (options.responses, options.keep) == (("s=animal",), ("run=1",))
-    with pytest.raises(howdeep.HowdeepError, match="path or a data frame"):
-        howdeep.analyze(lab / "images", ["real.csv"])
+    with pytest.raises(howdeep.HowdeepError, match="paths or a data frame"):
+        howdeep.analyze(lab / "images", {"image": ["a.jpg"]})

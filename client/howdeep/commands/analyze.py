@@ -18,7 +18,7 @@ from howdeep_proto.options.trials import TrialOptions
 
 def analyze(
     images: Path,
-    trials: Path,
+    trials: list[Path],
     /,
     *,
     out: Path,
@@ -37,7 +37,7 @@ def analyze(
     images
         The stimuli, in one sub-folder per class unless the trials have a `label` column.
     trials
-        A trial file, or a folder of them.
+        Trial files, or folders of them.
     out
         The folder for the tables, the figures and the report.
     train

@@ -6,12 +6,12 @@ from cyclopts import Parameter
 
 from howdeep.commands.flags import Flattened
 from howdeep.commands.terminal import print_table, show_progress, stderr, stdout
-from howdeep_proto.images.folders import scan_folder
+from howdeep_proto.images.folders import scan_folder, trial_files
 from howdeep_proto.options.trials import TrialOptions
 
 
 def behavior(
-    trials: Path,
+    trials: list[Path],
     /,
     *,
     images: Path | None = None,
@@ -23,7 +23,7 @@ def behavior(
     Parameters
     ----------
     trials
-        A trial file, or a folder of them.
+        Trial files, or folders of them.
     images
         The image folder, to check the trials against and to take the classes from.
     json
@@ -35,7 +35,7 @@ def behavior(
 
     with show_progress():
         files = scan_folder(images).images if images else None
-        read = read_trials(trials, options or TrialOptions(), files)
+        read = read_trials(trial_files(*trials), options or TrialOptions(), files)
     stderr.print("\n".join(read.audit.lines()))
     summary = summarise_behavior(read)
     if json:

@@ -16,7 +16,7 @@ IMAGE_ENDINGS = frozenset(
     | {".pnm", ".ppm", ".pgm", ".pbm", ".pfm"}
 )
 TRIAL_ENDINGS = frozenset(
-    {".csv", ".tsv", ".txt", ".dat", ".xlsx", ".xlsm", ".xls", ".ods"}
+    {".csv", ".tsv", ".txt", ".dat", ".iqdat", ".xlsx", ".xlsm", ".xls", ".ods"}
     | {".json", ".jsonl", ".db", ".sqlite", ".sqlite3"}
 )
 
@@ -104,9 +104,25 @@ def folder_labels(images: Sequence[ImageFile]) -> list[str]:
     return [str(image.label) for image in images]
 
 
-def trial_files(root: Path) -> TrialFiles:
-    """The files under `root` that may hold trials, or `root` itself whatever its ending."""
-    return TrialFiles(*_find(root, TRIAL_ENDINGS))
+def trial_files(*roots: Path) -> TrialFiles:
+    """The files that may hold trials, named from the folder that holds all the roots.
+
+    A file of another ending is read too if it is named and no other has a usual one.
+    """
+    if len(roots) == 1:
+        return TrialFiles(*_find(roots[0], TRIAL_ENDINGS))
+    # A link keeps its own name, which may be the participant's id.
+    paths = [Path(os.path.normpath(root.expanduser().absolute())) for root in roots]
+    top = os.path.commonpath([path.parent for path in paths])
+    files, others = dict[str, Path](), set[str]()
+    for root, path in zip(roots, paths, strict=True):
+        found, rest = _find(root, TRIAL_ENDINGS)
+        folder = Path(_as_text(os.path.relpath(path if path.is_dir() else path.parent, top)))
+        files |= {(folder / name).as_posix(): file for name, file in found.items()}
+        others |= {(folder / name).as_posix() for name in rest}
+    usual = [name for name in files if Path(name).suffix.lower() in TRIAL_ENDINGS] or files
+    others |= files.keys() - usual
+    return TrialFiles({name: files[name] for name in sorted(usual)}, sorted(others))
 
 
 def _find(root: Path, endings: frozenset[str]) -> tuple[dict[str, Path], list[str]]:

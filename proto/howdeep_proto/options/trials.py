@@ -64,17 +64,29 @@ class TrialOptions(Message):
     """Keep only rows with COLUMN=VALUE[,VALUE]; `*` stands for any text. May be repeated."""
     drop: Filters = ()
     """Drop rows with COLUMN=VALUE[,VALUE]. May be repeated."""
-    practice: Literal["drop", "keep"] = "drop"
-    """Rows that are marked as practice."""
+    practice: Literal["drop", "known", "keep"] = "drop"
+    """Rows that are marked as practice. `drop` stops at an unusual mark; `known` drops the rows
+    with a usual one and counts the rest."""
     unfinished: Literal["drop", "keep"] = "drop"
     """psiTurk sessions that were not finished or were run in debug mode."""
     unmatched: Literal["error", "drop"] = "error"
-    """Trials whose image is not in the image folder."""
-    repeats: Literal["keep", "first"] = "keep"
-    """Count every showing of an image to one participant in one condition, or the first."""
+    """Trials whose image is not in the image folder, and judged responses that have no image."""
+    repeats: Literal["auto", "keep", "first"] = "auto"
+    """Count every showing of an image to one participant in one condition, or the first. `auto`
+    counts all, but stops if only a few people saw images again in another file."""
+    consecutive_rows: Literal["error", "one-trial", "trials"] = "error"
+    """What consecutive rows with one image are, where only some of them have a response."""
+    late_responses: Literal["error", "count", "ignore"] = "error"
+    """Responses that came after the screen that waited for them."""
 
     responses: Annotated[Names, BeforeValidator(_as_several), AfterValidator(_check_pairs)] = ()
     """The class that each response stands for, as in `s=animal,l=non-animal`."""
+    no_response: Names = ()
+    """Codes in the response column that mean no response; `none` says that there are none."""
+    deadline_ms: Annotated[Milliseconds, Field(ge=10)] | None = None
+    """A reaction time of this many ms or more means no response."""
+    two_way: bool = False
+    """People answered only target or distractor, though the images have more classes."""
     task: Literal["auto", "choice", "go-no-go"] = "auto"
     """No response is a timeout in a choice task and an answer in a go/no-go task."""
     timeouts: Literal["drop", "wrong", "half"] = "drop"
@@ -85,9 +97,9 @@ class TrialOptions(Message):
     min_accuracy: float | None = Field(default=None, ge=0, le=1)
     """Exclude participants whose accuracy (0 to 1) is lower."""
     min_rt: Milliseconds | None = None
-    """Exclude responses faster than this many ms."""
+    """Exclude responses faster than this many ms; in a go/no-go task, only their RTs."""
     max_rt: Milliseconds | None = None
-    """Exclude responses slower than this many ms."""
+    """Exclude responses slower than this many ms; in a go/no-go task, only their RTs."""
 
     @model_validator(mode="after")
     def _check_rt_range(self) -> Self:

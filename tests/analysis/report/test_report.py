@@ -102,7 +102,8 @@ def test_fifty_layer_names_do_not_overlap(finished):
 
 
 def test_perfect_observers_get_reasons_and_no_nan(study, tmp_path):
-    analysis = analyze(study.images, study.table.assign(correct=1), out=tmp_path, **QUICK)
+    perfect = study.table.assign(correct=1)
+    analysis = analyze(study.images, perfect, correct_column="correct", out=tmp_path, **QUICK)
     assert "every image has the same human score" in analysis.verdict
     assert analysis.layers["rho"].isna().all()
     page = (tmp_path / "report.html").read_text()

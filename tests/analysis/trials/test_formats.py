@@ -18,14 +18,14 @@ from howdeep_proto.options.trials import TrialOptions
 CLEAN = """participant,image,label,correct,rt_ms
 001,café.jpg,animal,1,432.5
 001,b.jpg,other,0,1250
-NA,café.jpg,animal,0,
-NA,b.jpg,other,1,517
+002,café.jpg,animal,0,
+002,b.jpg,other,1,517
 """
 RECORDS = [
     {"participant": "001", "image": "café.jpg", "label": "animal", "correct": True, "rt": 432.5},
     {"participant": "001", "image": "b.jpg", "label": "other", "correct": False, "rt": 1250},
-    {"participant": "NA", "image": "café.jpg", "label": "animal", "correct": False, "rt": None},
-    {"participant": "NA", "image": "b.jpg", "label": "other", "correct": True, "rt": 517},
+    {"participant": "002", "image": "café.jpg", "label": "animal", "correct": False, "rt": None},
+    {"participant": "002", "image": "b.jpg", "label": "other", "correct": True, "rt": 517},
 ]
 SEMICOLONS = CLEAN.replace(",", ";").replace("432.5", "432,5")
 HEADER, *LINES = CLEAN.splitlines(keepends=True)
@@ -76,7 +76,7 @@ SAME = {
 @pytest.mark.parametrize("form", SAME)
 def test_every_way_of_saving_gives_the_same_trials(read, form):
     expected = {
-        "participant": ["001", "001", "NA", "NA"],
+        "participant": ["001", "001", "002", "002"],
         "image": ["café.jpg", "b.jpg"] * 2,
         "label": ["animal", "other"] * 2,
         "target": [True, False] * 2,
@@ -221,7 +221,7 @@ def test_real_psiturk_database(read, shared_data):
     file = (shared_data / "exports/psiturk/participants.db").read_bytes()
     with pytest.raises(InputError, match="--responses"):
         read(file)
-    images = [f"{'chair' if n < 5 else 'table'}/gif_{n}.gif" for n in range(10)]
+    images = [f"{'chair' if n < 5 else 'table'}/gif_{n}.gif" for n in range(11)]
     options = {"responses": "chair=chair,desk=table", "keep": "response=chair,desk"}
     table = read(file, images, target="chair", **options).table
     assert set(table["participant"]) <= {"W001", "W002", "W003", "W004"}

@@ -90,7 +90,7 @@ def test_scores_and_classes_from_a_column(read):
         study("correct,rt", "1,400", "1,400", "0,", "0,400"),
         study("correct", 1, 1, "", 0),
         study("correct,rt,timeout", "1,400,0", "1,400,0", "1,700,1", "0,400,0"),
-        study("response,correct,rt", "s,1,400", "l,1,400", "slow,0,", "s,0,400"),
+        study("response,correct,rt", "s,1,400", "l,1,400", "too slow,0,", "s,0,400"),
         study("response,rt", "animal,400", "distractor,400", "null,500", "Animal,400"),
         study("key,corrAns", "s,s", "l,l", "None,s", "s,l"),
     ],

@@ -17,13 +17,17 @@ from pydantic import ValidationError
 
 from benchmarks.harness.photographs import build, photographs
 from benchmarks.harness.processes import howdeep
+from howdeep_analysis.trials.reader import read_trials
 from howdeep_experiment.session.app import experiment_app
 from howdeep_experiment.session.export import export_study
 from howdeep_experiment.session.schedule import plan_trials
 from howdeep_experiment.session.study import Study
 from howdeep_experiment.stimuli.stimulus_folder import Stimulus
 from howdeep_proto.errors import ConflictError, InputError
+from howdeep_proto.files.tables import write_csv
+from howdeep_proto.images.folders import trial_files
 from howdeep_proto.options.experiment import ExportOptions, PageOptions, TaskOptions
+from howdeep_proto.options.trials import TrialOptions
 
 VERSION_1 = Path(__file__).with_name("version_1")
 
@@ -208,7 +212,7 @@ def test_changed_stimuli_are_noticed(open_study, data, tmp_path, caplog):
         open_study(folder)
 
 
-def test_the_export_accounts_for_every_trial(open_study, data):
+def test_the_export_accounts_for_every_trial(open_study, data, tmp_path):
     app = open_study(deadline_ms="500,900", shuffle_deadlines=False, shuffle_keys=False)
     send(join(app, "quitter"), answer(3))
     send(
@@ -229,6 +233,10 @@ def test_the_export_accounts_for_every_trial(open_study, data):
     reasons = ["practice", "practice", "interrupted", "exposure", "unfinished participant"]
     assert export.left_out["reason"].tolist() == reasons
     assert export.on_time == 7 / 8
+    for name in ("trials", "left_out", "participants"):
+        write_csv(getattr(export, name), tmp_path / f"{name}.csv")
+    read = read_trials(trial_files(*tmp_path.glob("*.csv")), TrialOptions())
+    assert (read.audit.files, len(read.table)) == (["trials.csv"], 6)
     assert len(export_study(data, ExportOptions()).trials) == 7
 
 

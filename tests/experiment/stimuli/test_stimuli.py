@@ -200,6 +200,12 @@ def test_exclusion_lists_as_people_save_them(tmp_path, text):
     assert read_exclusions(tmp_path / "list.csv", NAMES) == WANTED
 
 
+@pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])
+def test_an_exclusion_list_from_windows(tmp_path, encoding):
+    (tmp_path / "list.txt").write_bytes("007.jpg\r\ncafé, #1.jpg".encode(encoding))
+    assert read_exclusions(tmp_path / "list.txt", NAMES) == WANTED
+
+
 def test_a_stimulus_is_excluded_by_the_path_that_it_was_written_to(tmp_path):
     (tmp_path / "list.txt").write_text("/study/images/animal/cat_1.png")
     names = {"animal/cat/1.jpg": "animal/cat_1.png"}
@@ -224,7 +230,7 @@ def test_an_exclusion_list_in_a_workbook(tmp_path):
         (b"fish/007.jpg", "not there"),
         (b"/p/animal/1.jpg /p/scene/1.jpg", "not there"),
         (b"1.jpg", "could be any of 'animal/1.jpg', 'scene/1.jpg'"),
-        ("007.jpg".encode("utf-16"), "not UTF-8"),
+        (b"007.jpg\0\x81\xff", "Save it as UTF-8"),
     ],
 )
 def test_an_entry_that_is_not_one_photograph_is_an_error(tmp_path, data, message):

@@ -81,3 +81,4 @@ class Behavior(Performance):
     """Empty unless there are several conditions."""
     anova: Anova | None
     notes: list[str]
+    go_no_go: bool = False

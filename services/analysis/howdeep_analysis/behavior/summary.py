@@ -14,8 +14,8 @@ from howdeep_analysis.behavior.results import (
     Participant,
     Performance,
 )
-from howdeep_analysis.trials.cells import Numbers
 from howdeep_analysis.trials.reader import Trials
+from howdeep_analysis.trials.sheet import Numbers
 from howdeep_proto.errors import InputError
 
 BIN_MS = 20
@@ -54,7 +54,12 @@ def summarise_behavior(trials: Trials) -> Behavior:
         by_condition = {n: _performance(p, _sums(p), min_rts(p)) for n, p in parts.items()}
         anova = compare_conditions(parts, notes)
     return Behavior(
-        **dict(overall), by_participant=people, by_condition=by_condition, anova=anova, notes=notes
+        **dict(overall),
+        by_participant=people,
+        by_condition=by_condition,
+        anova=anova,
+        notes=notes,
+        go_no_go=trials.is_go_no_go,
     )
 
 

@@ -1,6 +1,11 @@
 """The account of what was assumed and dropped while trials were read."""
 
+from typing import SupportsInt
+
+import pandas as pd
 from pydantic import BaseModel
+
+from howdeep_proto.errors import InputError
 
 
 class Dropped(BaseModel):
@@ -20,17 +25,21 @@ class TrialAudit(BaseModel):
     """In the order of the steps. Timeouts are trials, so they are not among these."""
     rows_kept: int = 0
 
-    def assume(self, sentence: str) -> None:
-        if sentence not in self.assumed:
+    def assume(self, sentence: str, applies: object = True) -> None:
+        if applies and sentence not in self.assumed:
             self.assumed.append(sentence)
 
-    def drop(self, reason: str, rows: int) -> None:
-        for step in self.dropped:
-            if step.reason == reason:
-                step.rows += rows
-                return
-        if rows:
-            self.dropped.append(Dropped(reason=reason, rows=rows))
+    def drop(self, reason: str, rows: SupportsInt) -> None:
+        if step := next((step for step in self.dropped if step.reason == reason), None):
+            step.rows += int(rows)
+        elif rows:
+            self.dropped.append(Dropped(reason=reason, rows=int(rows)))
+
+    def without(self, rows: pd.DataFrame, dropped: "pd.Series[bool]", reason: str) -> pd.DataFrame:
+        self.drop(reason, dropped.sum())
+        if dropped.all():
+            raise InputError(f"No trials are left. {' '.join(self.lines())}")
+        return rows[~dropped] if dropped.any() else rows
 
     def lines(self) -> list[str]:
         source = repr(self.files[0]) if len(self.files) == 1 else f"{len(self.files):,} files"

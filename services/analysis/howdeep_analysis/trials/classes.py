@@ -14,16 +14,16 @@ def label_images(
 ) -> tuple["pd.Series[str]", Task | None]:
     """Each row's label, and the task. Without `matched` images, neither may be known."""
     written = _one_label_each(rows)
-    folders = rows["folder"]
+    folders, is_written = rows["folder"], (written != "").any()
     if matched:
-        folders = rows["image"].str.extract("([^/]*)/", expand=False).fillna("")
+        folders = rows["image"].str.replace("/.*|^[^/]*$", "", regex=True)
     wanted = target_names(options.target)
 
     def is_target(labels: "pd.Series[str]") -> "pd.Series[bool]":
         return pd.Series(each(lambda label: label.casefold() in wanted, labels, bool), rows.index)
 
     # The folder in a trial file's own path is weaker evidence than its label column.
-    folders_may_decide = not options.label_column and (matched or not any(written))
+    folders_may_decide = not options.label_column and (matched or not is_written)
     if folders_may_decide and is_target(folders).any():
         labels, source = folders, "the images' folders"
         differ = (written != "") & (is_target(written) != is_target(folders))
@@ -33,7 +33,7 @@ def label_images(
                 f"{listing(rows['image'][differ].unique())}. Mend one, or choose the column "
                 "with --label-column NAME or the folders with --label-column none."
             )
-    elif any(written):
+    elif is_written:
         labels, source = written, "the label column"
     elif matched and folders.nunique() > 1:
         labels, source = folders, "the images' folders"

@@ -11,8 +11,8 @@ from starlette.middleware.base import RequestResponseEndpoint
 from howdeep_experiment.session.exchange import Joining, Result, Standing, Welcome
 from howdeep_experiment.session.study import Study
 from howdeep_experiment.stimuli.stimulus_folder import DATABASE, read_index
-from howdeep_experiment.text_files import read_text
 from howdeep_proto.errors import ConflictError, InputError, NotFoundError, UnavailableError
+from howdeep_proto.files.text import decode, read_bytes
 from howdeep_proto.limits import MEGABYTE
 from howdeep_proto.options.experiment import PageOptions, TaskOptions
 from howdeep_proto.progress import log
@@ -110,6 +110,6 @@ def serve_experiment(
 
 
 def _read_words(path: Path) -> str:
-    if text := read_text(path).strip():
+    if text := decode(read_bytes(path, str(path)), str(path)).strip():
         return text
     raise InputError(f"{str(path)!r} is empty. Write the text that participants should read.")

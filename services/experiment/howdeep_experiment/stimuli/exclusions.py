@@ -2,15 +2,14 @@
 
 import csv
 import re
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
 from pathlib import Path
 
-from python_calamine import CalamineError, CalamineWorkbook
-
-from howdeep_experiment.text_files import read_text
 from howdeep_proto.errors import InputError, listing
 from howdeep_proto.files.tables import unescape
+from howdeep_proto.files.text import decode, is_workbook, read_bytes, split_rows, workbook_rows
 from howdeep_proto.images.names import ImageNames, has_image_ending, path_parts
 
 _HEADING = re.compile(
@@ -18,7 +17,6 @@ _HEADING = re.compile(
     r"[ _]?(name|path)?s?|stimuli)"
 )
 _REMARK = re.compile(r"^#|\s#\s")
-_WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 
 
 def read_exclusions(path: Path, output_names: Mapping[str, str]) -> set[str]:
@@ -30,13 +28,19 @@ def read_exclusions(path: Path, output_names: Mapping[str, str]) -> set[str]:
     known = ImageNames(output_names)
     for source, output in output_names.items():
         known.add(source, known_as=output)
-    rows = _workbook_rows(path) if path.suffix.lower() in _WORKBOOKS else _text_rows(path, known)
+    name = str(path)
+    data = read_bytes(path, name)
+    rows = (
+        _sheet_rows(data, name)
+        if is_workbook(data)
+        else _text_rows(decode(data, name), name, known)
+    )
     found, unknown = set(), []
-    for number, entry in _entries(list(rows), known):
+    for number, entry in _entries([[cell.strip() for cell in row] for row in rows], known):
         matches = _matches(entry, known)
         if len(matches) > 1:
             raise InputError(
-                f"{entry!r} in line {number} of {str(path)!r} could be any of "
+                f"{entry!r} in line {number} of {name!r} could be any of "
                 f"{listing(matches)}. Write it with its folder."
             )
         found.update(matches)
@@ -44,7 +48,7 @@ def read_exclusions(path: Path, output_names: Mapping[str, str]) -> set[str]:
             unknown.append(f"line {number}: {entry[:200]}")
     if unknown:
         raise InputError(
-            f"{str(path)!r} names photographs that are not there: {listing(unknown)}. Correct "
+            f"{name!r} names photographs that are not there: {listing(unknown)}. Correct "
             "these lines, put a # in front, or give a table's column the heading 'image'."
         )
     return found
@@ -70,9 +74,11 @@ def _entries(rows: Sequence[Sequence[str]], known: ImageNames) -> Iterator[tuple
         yield from ((number, name) for name in names)
 
 
-def _text_rows(path: Path, known: ImageNames) -> Iterator[list[str]]:
-    lines = iter(read_text(path).splitlines())
-    for line in lines:
+def _text_rows(text: str, name: str, known: ImageNames) -> Iterator[list[str]]:
+    """A row per line, so that rows keep their lines' numbers."""
+    lines = deque(text.split("\n"))
+    while lines:
+        line = lines.popleft()
         # A name may itself hold a # or a separator.
         bare = _REMARK.split(line.strip(" "))[0].rstrip(" ")
         texts = (line.strip(), bare.strip())
@@ -80,30 +86,21 @@ def _text_rows(path: Path, known: ImageNames) -> Iterator[list[str]]:
             yield names[:1]
             continue
         separator = next((mark for mark in "\t;" if mark in bare), ",")
-        rest = chain([bare], lines)  # A quoted cell may go on over further lines.
-        reader = csv.reader(rest, delimiter=separator, skipinitialspace=True, strict=True)
+        before = len(lines)
+        further = (lines.popleft() for _ in range(before))
         try:
-            yield [cell.strip() for cell in next(reader)]
+            yield next(split_rows(chain([bare], further), separator, strict=True))
         except csv.Error as error:
-            raise InputError(f"Check the quotes in {line[:200]!r} in {str(path)!r}.") from error
-        yield from [[]] * (reader.line_num - 1)
+            raise InputError(f"Check the quotes in {line[:200]!r} in {name!r}.") from error
+        yield from [[]] * (before - len(lines))
 
 
-def _workbook_rows(path: Path) -> Iterator[list[str]]:
-    try:
-        with CalamineWorkbook.from_path(path) as workbook:
-            sheets = (
-                workbook.get_sheet_by_name(name, load_merged_cells=False)
-                for name in workbook.sheet_names
-            )
-            filled = [rows for sheet in sheets if (rows := sheet.to_python(skip_empty_area=False))]
-    except CalamineError as error:
-        raise InputError(f"Can't read {str(path)!r} ({error}). Save it as CSV.") from error
+def _sheet_rows(data: bytes, name: str) -> Iterator[list[str]]:
+    filled = [rows for _, rows in workbook_rows(data, name) if rows]
     if len(filled) > 1:
-        raise InputError(f"{str(path)!r} has several sheets. Save the list in a file of its own.")
-    for row in filled[0] if filled else []:
-        cells = [str(cell).removesuffix(".0").strip() for cell in row]
-        yield [] if "".join(cells).startswith("#") else cells
+        raise InputError(f"{name!r} has several sheets. Save the list in a file of its own.")
+    for row in chain(*filled):
+        yield [] if "".join(row).lstrip().startswith("#") else row
 
 
 def _matches(entry: str, photographs: ImageNames) -> list[str]:
