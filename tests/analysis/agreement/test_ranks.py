@@ -146,7 +146,7 @@ def test_kappas_are_scikit_learns():
     outcomes[:20, 0] = np.nan
     people, (first, second) = tallies(outcomes), outcomes.T
     np.testing.assert_allclose(
-        consistency.readout_kappas((model[None] > 0) * 1.0, people),
+        consistency.readout_kappas(model[None], people),
         (cohen_kappa_score(model[20:] > 0, first[20:]) + cohen_kappa_score(model > 0, second)) / 2,
     )
     np.testing.assert_allclose(
@@ -172,3 +172,16 @@ def test_the_jackknife_of_a_mean_is_its_standard_error():
     )
     expected = stats.sem(outcomes) * stats.t.ppf(0.975, 19) / stats.norm.ppf(0.975)
     assert found.standard_errors() == pytest.approx(expected)
+
+
+@given(seeds)
+def test_leaving_out_entries_keeps_sums_and_counts_together(seed):
+    rng = np.random.default_rng(seed)
+    outcomes = rng.choice([0, 1, np.nan], (9, 4))
+    people = tallies(outcomes)[rng.permutation(9)]
+    image, person = people.counts.nonzero()
+    kept = rng.random(len(image)) < 0.5
+    mask = np.zeros((9, 4))
+    mask[image, person] = kept
+    np.testing.assert_array_equal(people.only(kept).sums.toarray(), people.sums.toarray() * mask)
+    np.testing.assert_array_equal(people.only(kept).counts.toarray(), mask)

@@ -37,11 +37,9 @@ def _ranks_among(values: Array, present: Array) -> Array:
     return result
 
 
-def readout_kappas(right: Array, people: Tallies) -> Array:
-    """Per row, the mean of Cohen's kappa with each participant; NaN if it is defined for none.
-
-    `right` is (rows, images): 1 where the readout is right, 0 where it is wrong.
-    """
+def readout_kappas(scores: Array, people: Tallies) -> Array:
+    """Per row, the mean of Cohen's kappa with each participant; NaN if it is defined for none."""
+    right = (np.sign(scores) + 1) / 2
     kappas, defined = _kappa(
         trials=people.counts.sum(axis=0),
         first=right @ people.counts,

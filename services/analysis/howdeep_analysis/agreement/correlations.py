@@ -11,7 +11,7 @@ import pandas as pd
 
 from howdeep_analysis.agreement import consistency, measures
 from howdeep_analysis.agreement.intervals import fisher_intervals, rho_intervals
-from howdeep_analysis.agreement.jackknife import Jackknife, jackknife, variance
+from howdeep_analysis.agreement.jackknife import Jackknife, jackknife, variance, without_blocks
 from howdeep_analysis.agreement.measures import Measure
 from howdeep_analysis.agreement.paper_bootstrap import paper_bootstrap
 from howdeep_analysis.agreement.ranks import Array
@@ -121,21 +121,25 @@ class AlignedScores:
     def error_consistency(self) -> list[Estimate]:
         if not self._has_trials:
             return self._none(_NO_TRIALS).estimates
-        curves, contrasts = len(self._model), self._contrasts
-        rows = np.vstack([self._model, contrasts.scores.reshape(-1, self.images)])
-        kappas = self._jackknife(partial(consistency.readout_kappas, (np.sign(rows) + 1) / 2))
-        # The first column is the images as they are.
-        others = np.nan_to_num(np.column_stack([kappas.value, kappas.without_images])[curves:])
-        refits = contrasts.differences(others.reshape(*contrasts.scores.shape[:3], others.shape[1]))
-        of_readouts = readout_variance(refits[..., 0], variance(refits[..., 1:]))
-        errors = kappas[:curves].standard_errors(of_readouts, contrasts.freedom)
+        kappas = self._jackknife(partial(consistency.readout_kappas, self._model))
+        errors = kappas.standard_errors(self._kappa_of_readouts(), self._contrasts.freedom)
         no_errors = "neither the readout nor the participants made an error"
         no_interval = _why_too_few_images(self._families) or self._why_no_refits()
         estimates = [
             _with_interval(value, error, no_errors, no_interval)
-            for value, error in zip(kappas.value[:curves], errors, strict=True)
+            for value, error in zip(kappas.value, errors, strict=True)
         ]
         return _unless_flat(self._model, estimates)
+
+    def _kappa_of_readouts(self) -> Array:
+        """The variance that new readouts would add to each curve's error consistency."""
+        scores, people = self._contrasts.scores, self._people
+        statistic = partial(consistency.readout_kappas, scores.reshape(-1, self.images))
+        families = self._families[people.counts.nonzero()[0]]
+        left_out = without_blocks(statistic, people, families, self._rng(4))
+        kappas = np.nan_to_num(np.column_stack([statistic(people), left_out]))
+        refits = self._contrasts.differences(kappas.reshape(*scores.shape[:3], kappas.shape[1]))
+        return readout_variance(refits[..., 0], variance(refits[..., 1:]))
 
     def human_error_consistency(self) -> Estimate:
         if reason := self._why_no_group():

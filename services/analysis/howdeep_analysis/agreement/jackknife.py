@@ -1,7 +1,7 @@
 """Standard errors for statistics that are too slow to bootstrap."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -19,9 +19,6 @@ class Jackknife:
     without_images: Array
     without_participants: Array
     without_trials: Array
-
-    def __getitem__(self, rows: slice) -> "Jackknife":
-        return Jackknife(*(getattr(self, field.name)[rows] for field in fields(self)))
 
     def standard_errors(self, of_readouts: Array | None = None, freedom: float = 0) -> Array:
         """Widened to Student's t. As in `Resampled`, trial noise is counted once."""
@@ -53,19 +50,19 @@ def jackknife(
 ) -> Jackknife:
     """Leaves out, in turn, blocks of families of images, of participants, and of single trials."""
     image, person = people.counts.nonzero()
-    sums, counts = people.sums[image, person], people.counts[image, person]
-
-    def without_each_block(members: Array) -> Array:
-        distinct, member_of = np.unique(members, return_inverse=True)
-        blocks = rng.permutation(len(distinct))[member_of] % _BLOCKS
-        if len(distinct) == 1:
-            return statistic(people)[:, None]
-        return np.column_stack(
-            [
-                statistic(people.with_cells(image[kept], person[kept], sums[kept], counts[kept]))
-                for kept in blocks != np.arange(blocks.max() + 1)[:, None]
-            ]
-        )
-
     trials = families[image] * people.counts.shape[1] + person
-    return Jackknife(statistic(people), *map(without_each_block, (families[image], person, trials)))
+    left_out = (
+        without_blocks(statistic, people, it, rng) for it in (families[image], person, trials)
+    )
+    return Jackknife(statistic(people), *left_out)
+
+
+def without_blocks(
+    statistic: Callable[[Tallies], Array], people: Tallies, members: Array, rng: np.random.Generator
+) -> Array:
+    """(rows, blocks). Entries of `people` with the same number in `members` share a block."""
+    distinct, member_of = np.unique(members, return_inverse=True)
+    if len(distinct) == 1:
+        return statistic(people)[:, None]
+    blocks = rng.permutation(len(distinct))[member_of] % _BLOCKS
+    return np.column_stack([statistic(people.only(blocks != it)) for it in np.unique(blocks)])

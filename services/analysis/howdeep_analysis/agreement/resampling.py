@@ -43,10 +43,12 @@ class Tallies:
             csr_array((np.ones(len(outcome)), cells), shape),
         )
 
-    def with_cells(self, image: Array, person: Array, sums: Array, counts: Array) -> "Tallies":
-        """Of the same shape, with only these entries."""
-        cells, shape = (image, person), self.sums.shape
-        return Tallies(csr_array((sums, cells), shape), csr_array((counts, cells), shape))
+    def only(self, kept: Array) -> "Tallies":
+        """With zeros for the other entries. `kept` is in the order of `counts.nonzero()`."""
+        sums, counts = self.sums.copy(), self.counts.copy()
+        sums.data *= kept
+        counts.data *= kept
+        return Tallies(sums, counts)
 
     def __getitem__(self, images: Array) -> "Tallies":
         return Tallies(self.sums[images], self.counts[images])
