@@ -64,7 +64,7 @@ elif __name__ == "__main__":
     inputs, rounds = sys.argv[1:3], int(sys.argv[3]) if len(sys.argv) > 3 else 3
     ours = ["howdeep", "analyze", *inputs, "--out", "{home}/out"]
     rivals = {
-        "howdeep analyze, the same layers": lambda: cold(*ours, "--extra-seeds=0", "--no-pixels"),
+        "howdeep analyze, the same layers": lambda: cold(*ours, "--unit-samples=1", "--no-pixels"),
         "howdeep analyze, default controls": lambda: cold(*ours),
         "hooks, scikit-learn and SciPy": lambda: cold("benchmarks.analysis", "peer", *inputs),
     }

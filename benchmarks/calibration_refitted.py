@@ -38,9 +38,8 @@ PEOPLE = {500: (20, 1), 2000: (204, 6)}
 """Stimuli -> participants and image sets."""
 OBSERVERS = Observers(noise=0.7, image_noise=0)
 PHOTOGRAPH_NOISE, VIEW_NOISE = 0.5, 0.2
-TRUE_DROP = 0.05
-PROFILES = {"equal": [0, 0, 0], "drop": [0, TRUE_DROP, 0]}
-"""The lead of each layer over the last that the observers are tuned to give."""
+TRUE_DROP = {500: 0.1, 2000: 0.05}
+"""Stimuli -> the lead of the second layer over the last, where observers are tuned to a drop."""
 CURVES = [
     Curve(model=model, layer=layer, depth=depth)
     for model in ("now", "fixed")
@@ -113,8 +112,8 @@ def calibrate(archive: Path, folder: Path, count: int, draws: int, design: Desig
         studies = [fitted_study(pool, design, number, folder) for number in range(count)]
         evidence = [cues(decisions, study, number) for number, study in enumerate(studies)]
         figures = {"shuffled accuracy": np.mean([study["shuffled"] > 0 for study in studies])}
-        for truth, profile in PROFILES.items():
-            weights = tune(studies, evidence, profile)
+        for truth, drop in ("equal", 0), ("drop", TRUE_DROP[design.stimuli]):
+            weights = tune(studies, evidence, [0, drop, 0])
             aligned = (
                 analyse(study, weights @ evidence[number], number, draws)
                 for number, study in enumerate(studies)

@@ -33,7 +33,7 @@ def refused(folder, trials, message, most_computed=0, **options):
         ({"layers": "conv1_1,conv9"}, "'conv9'"),
         ({"model": "vgg16,pixels", "layers": "pixels,fc6,fc77"}, "'fc77'.*Did you mean 'fc7'"),
         ({"model": "vgg16,pixels", "layers": "fc7"}, "'pixels' has none of the layers"),
-        ({"layers": "fc7@1"}, "--extra-seeds"),
+        ({"layers": "fc7@1"}, "--unit-samples"),
         ({"target": "bird"}, "'bird'"),
         ({"drop": "image=car/*"}, "only targets"),
         ({"fold": 3}, "fold"),

@@ -16,7 +16,7 @@ from howdeep_proto.options.trials import TrialOptions
 
 def _without_seeds(layers: tuple[str, ...]) -> tuple[str, ...]:
     if any(LayerRef.parse(layer, "all", 0).name != layer for layer in layers):
-        raise ValueError("name layers without '@', and choose samples by --seed and --extra-seeds")
+        raise ValueError("name layers without '@', and choose samples by --seed and --unit-samples")
     return layers
 
 

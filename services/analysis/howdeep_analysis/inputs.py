@@ -21,7 +21,6 @@ from howdeep_proto.task import TARGET, Task
 @dataclass(frozen=True)
 class Inputs:
     trials: Trials
-    trial_files: dict[str, str]
     images: pd.DataFrame
     """In the order of `stimuli`."""
     stimuli: LabelledImages
@@ -68,10 +67,6 @@ def read_inputs(
         notify(line)
     return Inputs(
         trials=trials,
-        trial_files={
-            name: hashlib.sha256(source.files[name].read_bytes()).hexdigest()
-            for name in trials.audit.files
-        },
         images=table[first + [name for name in table if name not in first]],
         stimuli=stimuli,
         training=labelled,

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -82,6 +83,13 @@ def test_relatives_of_stimuli_leave_the_training_set(textured, split):
     found = split(textured[::16], training)
     assert {image.name for image in training[:7]} <= dict(found.leakage.removed).keys()
     assert 80 * 7 <= len(found.leakage.removed) <= 95 * 7
+
+
+def test_a_column_does_not_hide_relatives_in_the_training_set(textured, home):
+    stimuli = replace(labelled(textured[::16]), sources=[str(number) for number in range(80)])
+    training = labelled([image for i, image in enumerate(textured) if i % 8])
+    found = split_images(stimuli, training, ReadoutOptions(), Memo(home / "readouts"), silent)
+    assert len(found.leakage.removed) >= 80 * 7
 
 
 def test_ordinary_photographs_silhouettes_and_drawings_pass_untouched(shared_data, split, tmp_path):

@@ -42,7 +42,7 @@ def summarise(table):
 
 def test_statistics_agree_with_scipy(read):
     table = simulated(np.random.default_rng(0))
-    table["condition"] = np.array([500, 1000, 2000])[table.index % 3]
+    table["condition"] = np.array([500, 1000, 2000])[table["participant"].astype(int) % 3]
     table = table.drop(columns=["timeout", "target"])
     summary = summarise_behavior(read(table.to_csv(index=False)))
 
@@ -66,11 +66,11 @@ def test_statistics_agree_with_scipy(read):
     assert summary.min_rt_ms == np.median(values)
     assert summary.intervals["min_rt_ms"] == stats.quantile_test(values).confidence_interval()
 
-    groups = table.pivot_table("correct", "condition", "participant").to_numpy()
+    groups = table.groupby(["condition", "participant"])["correct"].mean().to_numpy().reshape(3, 4)
     anova, tukey = stats.f_oneway(*groups), stats.tukey_hsd(*groups)
     assert list(summary.by_condition) == ["500", "1000", "2000"]
     assert (summary.anova.f, summary.anova.p) == pytest.approx(tuple(anova))
-    assert (summary.anova.df_between, summary.anova.df_within) == (2, 33)
+    assert (summary.anova.df_between, summary.anova.df_within) == (2, 9)
     assert [pair.p for pair in summary.anova.pairs] == pytest.approx(
         tukey.pvalue[np.triu_indices(3, 1)]
     )

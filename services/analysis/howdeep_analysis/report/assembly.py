@@ -68,7 +68,7 @@ def assemble_results(
         families=split.families,
         families_found_by=split.families_found_by,
         unbalanced=split.is_unbalanced,
-        trial_files=inputs.trial_files,
+        trial_files=inputs.trials.audit.sha256,
         audit=inputs.audit,
         context=context(table, agreement, human_accuracy(behavior)),
         notes=list(dict.fromkeys(notes)),

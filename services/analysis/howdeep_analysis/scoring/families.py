@@ -45,17 +45,17 @@ def find_families(
     appearances: Callable[[], Appearances],
 ) -> Families:
     """The first `stimuli` of the images are the stimuli, and `given` names their sources."""
-    if pattern == NO_FAMILIES and given is None:
-        return Families(copies, [])
-    if given is None and pattern is None:
-        return _evident_families(names, answers, stimuli, copies, appearances())
     groups, found_by = copies, []
-    if pattern not in (None, NO_FAMILIES):
-        groups = _joined(groups, _keys_by_pattern(names, stimuli, str(pattern)))
-        found_by.append("--group-pattern")
     if given is not None:
         groups = _joined(groups, [*given, *[""] * (len(names) - stimuli)])
         found_by.append("--group-column")
+    if pattern is not None and pattern != NO_FAMILIES:
+        groups = _joined(groups, _keys_by_pattern(names, stimuli, pattern))
+        found_by.append("--group-pattern")
+    # A column says nothing of the training images, so their relatives must still be looked for.
+    if pattern is None and (given is None or len(names) > stimuli):
+        evident = _evident_families(names, answers, stimuli, groups, appearances())
+        groups, found_by = evident.groups, found_by + evident.found_by
     return Families(groups, found_by)
 
 

@@ -18,6 +18,8 @@ class TrialAudit(BaseModel):
 
     files: list[str] = []
     """Names under the folder that was read."""
+    sha256: dict[str, str] = {}
+    """Of the very bytes that were read, by file."""
     rows_read: int = 0
     assumed: list[str] = []
     """Whole sentences."""

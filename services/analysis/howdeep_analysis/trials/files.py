@@ -1,5 +1,6 @@
 """Finds the sheets that hold trials in a file or folder, and accounts for the other files."""
 
+import hashlib
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from howdeep_analysis.trials.dialects import BIDS_TABLE, SIDE_TABLES, has_column
 from howdeep_analysis.trials.formats import read_sheets, unpack_psiturk
 from howdeep_analysis.trials.sheet import Sheet, clean
 from howdeep_proto.errors import InputError, TooLargeError, listing
-from howdeep_proto.files.text import MAX_FILE_BYTES, MAX_ROWS
+from howdeep_proto.files.text import MAX_FILE_BYTES, MAX_ROWS, read_bytes
 from howdeep_proto.images.folders import TrialFiles
 from howdeep_proto.images.names import has_image_ending
 from howdeep_proto.limits import MEGABYTE
@@ -27,9 +28,10 @@ def trial_sheets(source: TrialFiles, options: TrialOptions, audit: TrialAudit) -
     _check_sizes(files)
     unusable = None
     for name, path in files.items():
+        data = read_bytes(path, name)
         sheets = [
             unpack_psiturk(sheet, options, audit)
-            for sheet in _named(read_sheets(path, name, options), options.sheet)
+            for sheet in _named(read_sheets(data, path, name, options), options.sheet)
             if not any(has_columns(sheet.header, names) for names in SIDE_TABLES)
         ]
         usable = [sheet for sheet in sheets if holds_trials(sheet.header, options)]
@@ -38,6 +40,7 @@ def trial_sheets(source: TrialFiles, options: TrialOptions, audit: TrialAudit) -
             raise InputError(f"{name!r} has trials in each of {titles}. Name one with --sheet.")
         if usable:
             audit.files.append(name)
+            audit.sha256[name] = hashlib.sha256(data).hexdigest()
             audit.rows_read += len(usable[0])
             if audit.rows_read > MAX_ROWS:
                 raise TooLargeError(f"The files have more than the limit of {MAX_ROWS:,} rows.")

@@ -32,8 +32,7 @@ _FINISHED = {"3", "4", "5", "7"}  # psiTurk's completed, submitted, credited and
 _SESSION_FIELDS = ("workerid", "cond", "counterbalance", "codeversion")
 
 
-def read_sheets(path: Path, file: str, options: TrialOptions) -> list[Sheet]:
-    data = saved.read_bytes(path, file)
+def read_sheets(data: bytes, path: Path, file: str, options: TrialOptions) -> list[Sheet]:
     # In UTF-16, these openings have a zero byte between their letters.
     opening = data[:64].replace(b"\0", b"").lstrip(b"\xff\xfe\xef\xbb\xbf")
     for start, what in UNREADABLE.items():
