@@ -7,12 +7,27 @@ from howdeep_proto import __version__
 from howdeep_proto.errors import HowdeepError
 
 if TYPE_CHECKING:
+    from howdeep.analysis import Analysis, read_analysis
     from howdeep.analyzing import analyze
     from howdeep.extracting import Features, extract
 
-__all__ = ["Features", "HowdeepError", "__version__", "analyze", "extract"]
+__all__ = [
+    "Analysis",
+    "Features",
+    "HowdeepError",
+    "__version__",
+    "analyze",
+    "extract",
+    "read_analysis",
+]
 
-_MODULES = {"analyze": "analyzing", "extract": "extracting", "Features": "extracting"}
+_MODULES = {
+    "Analysis": "analysis",
+    "read_analysis": "analysis",
+    "analyze": "analyzing",
+    "extract": "extracting",
+    "Features": "extracting",
+}
 
 
 def __getattr__(name: str) -> Any:

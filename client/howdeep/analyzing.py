@@ -9,9 +9,9 @@ from typing import Any
 
 import pandas as pd
 
+from howdeep.analysis import Analysis, read_analysis
 from howdeep.remote.jobs import analyze_on_server
 from howdeep.sources import open_source, require_full_install
-from howdeep_proto.analysis_folder import Analysis, read_analysis
 from howdeep_proto.errors import InputError
 from howdeep_proto.images.folders import TrialFiles, scan_folder, trial_files
 from howdeep_proto.options.analysis import AnalysisOptions

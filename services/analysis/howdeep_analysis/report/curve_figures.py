@@ -1,30 +1,28 @@
 """Accuracy and agreement against depth. Each function takes rows of `point_table`."""
 
-import math
-from collections.abc import Collection
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 from numpy.polynomial import Polynomial
 from numpy.typing import ArrayLike
 
-from howdeep_analysis.agreement.results import Agreement, Estimate
+from howdeep_analysis.agreement.results import ConditionAgreement, Estimate
 from howdeep_analysis.report.figure_style import (
-    COLOURS,
     FAINT,
     GREY,
-    INK,
     ONE_COLUMN,
     TWO_COLUMNS,
+    Canvas,
+    colour,
+    ink,
     label,
-    new_figure,
     pen,
 )
 from howdeep_analysis.results import Role
@@ -37,10 +35,9 @@ _RHO_LABEL = "Agreement with people (Spearman's rho)"
 _ACCURACY_LABEL = "Accuracy (fraction correct)"
 
 
-def by_depth(table: pd.DataFrame, column: str, people: Estimate) -> Figure:
+def by_depth(table: pd.DataFrame, column: str, people: Estimate, canvas: Canvas) -> None:
     """The paper's Figure 3a (`accuracy`) or 3b (`rho`): all models, the controls and people."""
-    figure = new_figure(ONE_COLUMN, 2.6)
-    axes = figure.subplots()
+    axes = canvas.open(ONE_COLUMN, 2.6)
     legend: Legend = {}
     controls: Legend = {}
     models = table["model"][table["control"] == Role.MODEL].unique()
@@ -70,18 +67,18 @@ def by_depth(table: pd.DataFrame, column: str, people: Estimate) -> Figure:
                 axes.plot(control["depth"], control[column], **faded, **thin)
                 controls[name] = Line2D([], [], color=GREY, **thin)
     for value in table[column][table["control"] == Role.PIXELS].dropna():
-        (controls["pixels"],) = axes.plot(0, value, "x", color=INK)
+        (controls["pixels"],) = axes.plot(0, value, "x", color=ink())
     legend |= _level(axes, people, "people" if column == "accuracy" else "noise ceiling")
     axes.axhline(0.5 if column == "accuracy" else 0, color=FAINT, linewidth=0.6, zorder=0)
     axes.set(xlim=(-0.04, 1.04), xlabel="Relative depth")
     axes.set_ylabel(_ACCURACY_LABEL if column == "accuracy" else _RHO_LABEL)
-    return _with_legend(figure, (legend | controls).items())
+    canvas.legend((legend | controls).items())
 
 
-def by_layer(rows: pd.DataFrame, people: Estimate) -> Figure:
+def by_layer(rows: pd.DataFrame, people: Estimate, canvas: Canvas) -> None:
     """The paper's Figure 3c: one model's accuracy and agreement, layer by layer."""
-    figure, axes, x = _layer_axes(rows)
-    blue, red = COLOURS[:2]
+    axes, x = _layer_axes(rows, canvas)
+    blue, red = colour(0), colour(1)
     _band(axes, x, rows["rho_low"], rows["rho_high"], blue)
     legend = {"agreement": _fitted(axes, x, rows["rho"], "rho", pen(0))}
     axes.set_ylabel(_RHO_LABEL, color=blue)
@@ -97,7 +94,7 @@ def by_layer(rows: pd.DataFrame, people: Estimate) -> Figure:
     legend |= _level(right, people, "people's accuracy", red)
     _confine(axes, 0, 0.62)
     _confine(right, 0.45, 1)
-    return _with_legend(figure, legend.items())
+    canvas.legend(legend.items())
 
 
 def _confine(axes: Axes, bottom: float, top: float) -> None:
@@ -109,7 +106,7 @@ def _confine(axes: Axes, bottom: float, top: float) -> None:
     axes.set_ylim(low - bottom * span, high + (1 - top) * span)
 
 
-def other_measures(rows: pd.DataFrame) -> Figure:
+def other_measures(rows: pd.DataFrame, canvas: Canvas) -> None:
     names = {
         "rho": "all images",
         "rho_targets": "targets only",
@@ -117,38 +114,40 @@ def other_measures(rows: pd.DataFrame) -> Figure:
         "rho_unadjusted": "unadjusted",
         "rho_rt": "against reaction time",
     }
-    figure, axes, x = _layer_axes(rows)
+    axes, x = _layer_axes(rows, canvas)
     legend: Legend = {}
     for index, (column, name) in enumerate(names.items()):
         if rows[column].notna().any():
             (legend[name],) = axes.plot(x, rows[column], lw=0.8, **pen(index))
     axes.axhline(0, color=FAINT, linewidth=0.6, zorder=0)
     axes.set_ylabel("Spearman's rho")
-    return _with_legend(figure, legend.items())
+    canvas.legend(legend.items())
 
 
-def by_condition(rows: pd.DataFrame, agreement: Agreement) -> Figure:
-    figure, axes, x = _layer_axes(rows)
+def by_condition(
+    rows: pd.DataFrame, conditions: Sequence[ConditionAgreement], canvas: Canvas
+) -> None:
+    axes, x = _layer_axes(rows, canvas)
     artists: list[Artist] = []
-    for index, condition in enumerate(agreement.conditions):
+    for index, condition in enumerate(conditions):
         estimates = [condition.rho[row] for row in rows.index]
         value, low, high = np.array([(e.value, e.low, e.high) for e in estimates], float).T
-        _band(axes, x, low, high, pen(index)["color"], 0.3 / len(agreement.conditions))
+        _band(axes, x, low, high, pen(index)["color"], 0.3 / len(conditions))
         artists += axes.plot(x, value, lw=0.8, **pen(index))
     axes.set_ylabel(_RHO_LABEL)
-    names = [label(condition.condition, 22) or "(none)" for condition in agreement.conditions]
-    return _with_legend(figure, list(zip(names, artists, strict=True)))
+    names = [label(condition.condition, 22) or "(none)" for condition in conditions]
+    canvas.legend(list(zip(names, artists, strict=True)))
 
 
-def _layer_axes(rows: pd.DataFrame) -> tuple[Figure, Axes, Any]:
+def _layer_axes(rows: pd.DataFrame, canvas: Canvas) -> tuple[Axes, Any]:
     names = [label(name) for name in rows["layer"]]
     width = ONE_COLUMN if len(names) <= 20 else TWO_COLUMNS
-    figure = new_figure(width, 2.3 + 0.055 * max(map(len, names)))
-    axes, x = figure.subplots(), np.arange(len(names))
+    axes = canvas.open(width, 2.3 + 0.055 * max(map(len, names)))
+    x = np.arange(len(names))
     step = 1 + len(names) // 55
     axes.set_xticks(x[::step], names[::step], rotation=90)
     axes.set_xlim(-0.6, len(names) - 0.4)
-    return figure, axes, x
+    return axes, x
 
 
 def _fitted(axes: Axes, x: ArrayLike, y: ArrayLike, column: str, style: dict[str, Any]) -> Any:
@@ -162,29 +161,19 @@ def _fitted(axes: Axes, x: ArrayLike, y: ArrayLike, column: str, style: dict[str
     return line, axes.plot(x, y, linestyle="", zorder=3, **style)[0]
 
 
-def _band(axes: Axes, x: Any, low: Any, high: Any, colour: str, opacity: float = 0.14) -> None:
+def _band(axes: Axes, x: Any, low: Any, high: Any, tint: str, opacity: float = 0.14) -> None:
     if len(x) == 1:
-        axes.vlines(x, low, high, color=colour, alpha=2 * opacity, linewidth=6)
+        axes.vlines(x, low, high, color=tint, alpha=2 * opacity, linewidth=6)
     else:
-        axes.fill_between(x, low, high, color=colour, alpha=opacity, linewidth=0)
+        axes.fill_between(x, low, high, color=tint, alpha=opacity, linewidth=0)
 
 
-def _level(axes: Axes, estimate: Estimate, name: str, colour: str = GREY) -> Legend:
+def _level(axes: Axes, estimate: Estimate, name: str, tint: str = GREY) -> Legend:
     if estimate.value is None:
         return {}
-    line = axes.axhline(estimate.value, color=colour, linewidth=0.7, zorder=1)
+    line = axes.axhline(estimate.value, color=tint, linewidth=0.7, zorder=1)
     if estimate.low is None or estimate.high is None:
         return {name: line}
-    shade: dict[str, Any] = {"color": colour, "alpha": 0.15, "linewidth": 0}
+    shade: dict[str, Any] = {"color": tint, "alpha": 0.15, "linewidth": 0}
     axes.axhspan(estimate.low, estimate.high, zorder=0, **shade)
     return {name: (Patch(**shade), line)}
-
-
-def _with_legend(figure: Figure, entries: Collection[tuple[str, Any]]) -> Figure:
-    """Below the axes, which keep their size however long it is."""
-    if entries:
-        names, artists = zip(*entries, strict=True)
-        columns = 2 if figure.get_figwidth() == ONE_COLUMN else 4
-        figure.legend(artists, names, loc="outside lower center", ncols=columns)
-        figure.set_figheight(figure.get_figheight() + 0.1 + 0.15 * math.ceil(len(names) / columns))
-    return figure

@@ -1,26 +1,32 @@
 """How every figure looks, and how it is saved."""
 
+import math
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import matplotlib.rcsetup
 import matplotlib.style
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 _MM = 1 / 25.4
 ONE_COLUMN, TWO_COLUMNS = 89 * _MM, 183 * _MM
 
 # Okabe and Ito's colours. Markers differ too, so no figure depends on colour.
-COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
+_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
 MARKERS = "osD^vP"
-INK, GREY, FAINT = "#222222", "#767676", "#d0d0d0"
+GREY, FAINT = "#767676", "#d0d0d0"
 
-_STYLE: dict[Any, Any] = {
+PLAIN_TEXT: dict[Any, Any] = {"text.parse_math": False}
+"""A `$` in a user's label is a dollar sign."""
+_STYLE: dict[Any, Any] = PLAIN_TEXT | {
     "font.size": 7,
     "axes.titlesize": 7,
+    "axes.prop_cycle": matplotlib.rcsetup.cycler(color=_COLOURS),
     "axes.linewidth": 0.6,
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -33,7 +39,6 @@ _STYLE: dict[Any, Any] = {
     "lines.markeredgewidth": 0.8,
     "legend.frameon": False,
     "legend.columnspacing": 1.2,
-    "text.parse_math": False,  # A `$` in a user's label is a dollar sign.
     "pdf.fonttype": 42,  # Journals refuse Type 3 fonts.
     "svg.fonttype": "none",  # Text stays editable.
     "svg.hashsalt": "howdeep",  # The same result gives the same bytes.
@@ -57,8 +62,52 @@ def house_style() -> Iterator[None]:
         yield
 
 
-def new_figure(width: float, height: float) -> Figure:
-    return Figure(figsize=(width, height), layout="constrained")
+class Canvas:
+    """Where one figure is drawn: in the axes given, or else in a new figure of the right size."""
+
+    axes: Axes
+
+    def __init__(self, axes: Axes | None = None, new: Callable[..., Figure] = Figure) -> None:
+        self._given, self._new = axes, new
+
+    @property
+    def figure(self) -> Figure:
+        assert isinstance(self.axes.figure, Figure), "Only a figure of our own is asked for."
+        return self.axes.figure
+
+    def open(self, width: float, height: float) -> Axes:
+        """In inches."""
+        return self.open_panels(width, height, 1)[0]
+
+    def open_panels(self, width: float, height: float, count: int) -> list[Axes]:
+        """One above the other, with one horizontal scale."""
+        if self._given is None:
+            figure = self._new(figsize=(width, height), layout="constrained")
+            panels = list(figure.subplots(count, sharex=True, squeeze=False)[:, 0])
+        elif count == 1:
+            panels = [self._given]
+        else:
+            self._given.set_axis_off()
+            boxes = [(0, 1 - (row + 1) / count, 1, 0.75 / count) for row in range(count)]
+            panels = [self._given.inset_axes(box) for box in boxes]
+            for panel in panels[:-1]:
+                panel.sharex(panels[-1])
+                panel.tick_params(labelbottom=False)
+        self.axes = self._given or panels[0]
+        return panels
+
+    def legend(self, entries: Collection[tuple[str, Any]]) -> None:
+        """Labels and their artists. Below a new figure's axes, which keep their size."""
+        if not entries:
+            return
+        names, artists = zip(*entries, strict=True)
+        if self._given:
+            self._given.legend(artists, names)
+            return
+        figure = self.figure
+        columns = 2 if figure.get_figwidth() == ONE_COLUMN else 4
+        figure.legend(artists, names, loc="outside lower center", ncols=columns)
+        figure.set_figheight(figure.get_figheight() + 0.1 + 0.15 * math.ceil(len(names) / columns))
 
 
 def save(figure: Figure, folder: Path, name: str) -> None:
@@ -73,5 +122,15 @@ def label(text: str, most: int = 26) -> str:
     return text if len(text) <= most else f"{text[: most // 2]}…{text[1 - most // 2 :]}"
 
 
+def colour(index: int) -> Any:
+    """From the style in force, which may be the user's."""
+    colours = matplotlib.rcParams["axes.prop_cycle"].by_key().get("color", [ink()])
+    return colours[index % len(colours)]
+
+
+def ink() -> Any:
+    return matplotlib.rcParams["text.color"]
+
+
 def pen(index: int) -> dict[str, Any]:
-    return {"color": COLOURS[index % len(COLOURS)], "marker": MARKERS[index % len(MARKERS)]}
+    return {"color": colour(index), "marker": MARKERS[index % len(MARKERS)]}

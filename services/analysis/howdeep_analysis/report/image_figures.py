@@ -6,30 +6,30 @@ import math
 
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
 from PIL import Image
 
 from howdeep_analysis.behavior.results import RtHistogram
 from howdeep_analysis.report.figure_style import (
-    COLOURS,
     FAINT,
-    INK,
     ONE_COLUMN,
     TWO_COLUMNS,
+    Canvas,
+    colour,
+    ink,
     label,
-    new_figure,
 )
 from howdeep_analysis.results import Gallery
 
 _SCATTER_COLUMNS = 5
 
 
-def human_against_model(rows: pd.DataFrame, scores: pd.DataFrame, images: pd.DataFrame) -> Figure:
+def human_against_model(
+    rows: pd.DataFrame, scores: pd.DataFrame, images: pd.DataFrame, canvas: Canvas
+) -> None:
     """A cell per layer. They share one set of axes, which draws many times faster than one each."""
     columns = min(_SCATTER_COLUMNS, len(rows))
     lines = math.ceil(len(rows) / columns)
-    figure = new_figure(ONE_COLUMN if columns <= 2 else TWO_COLUMNS, 0.5 + 1.35 * lines)
-    axes = figure.subplots()
+    axes = canvas.open(ONE_COLUMN if columns <= 2 else TWO_COLUMNS, 0.25 + 1.35 * lines)
     human = images["human_score"].to_numpy()
     lowest, highest = min(human.min(), 0), max(human.max(), 1)
     heights = 0.7 * (human - lowest) / (highest - lowest)
@@ -43,22 +43,22 @@ def human_against_model(rows: pd.DataFrame, scores: pd.DataFrame, images: pd.Dat
         points.append((x, y))
         zero = column - scale * low
         axes.plot([zero, zero], [-line - 0.03, 0.73 - line], color=FAINT, lw=0.7, zorder=0)
-        axes.plot([column, column + 0.86], [-line - 0.03] * 2, color=INK, lw=0.6)
+        axes.plot([column, column + 0.86], [-line - 0.03] * 2, color=ink(), lw=0.6)
         bins = np.array_split(np.argsort(x, kind="stable"), int(np.clip(len(x) // 10, 1, 8)))
-        axes.plot([x[i].mean() for i in bins], [y[i].mean() for i in bins], color=INK, zorder=3)
+        axes.plot([x[i].mean() for i in bins], [y[i].mean() for i in bins], color=ink(), zorder=3)
         agreement = "" if np.isnan(rho) else f" ({rho:.2f})"
         axes.text(column, 0.77 - line, label(layer, 16) + agreement)
     x, y = np.stack(points, axis=2)
     is_target = images["target"].to_numpy()
     opacity = float(np.clip(12 / np.sqrt(len(images)), 0.15, 0.8))
-    for members, name, colour in (
-        (is_target, "targets", COLOURS[0]),
-        (~is_target, "distractors", COLOURS[4]),
+    for members, name, tint in (
+        (is_target, "targets", colour(0)),
+        (~is_target, "distractors", colour(4)),
     ):
         dots = x[members].ravel(), y[members].ravel()
-        axes.plot(*dots, "o", ms=1.8, mew=0, color=colour, alpha=opacity, rasterized=True)
-        axes.plot([], [], "o", color=colour, label=name)
-    axes.plot([], [], color=INK, label="binned mean")
+        axes.plot(*dots, "o", ms=1.8, mew=0, color=tint, alpha=opacity, rasterized=True)
+        axes.plot([], [], "o", color=tint, label=name)
+    axes.plot([], [], color=ink(), label="binned mean")
     axes.set_yticks(
         [0.7 * part - line for line in range(lines) for part in (0, 0.5, 1)],
         [f"{lowest + part * (highest - lowest):g}" for part in (0, 0.5, 1)] * lines,
@@ -66,35 +66,32 @@ def human_against_model(rows: pd.DataFrame, scores: pd.DataFrame, images: pd.Dat
     axes.spines[:].set_visible(False)
     axes.set(xticks=[], xlim=(-0.04, columns - 0.08), ylim=(0.92 - lines, 0.9))
     axes.set(xlabel="Model score (grey line: the boundary)", ylabel="Human score")
-    figure.legend(loc="outside lower center", ncols=3)
-    return figure
+    artists, names = axes.get_legend_handles_labels()
+    canvas.legend(list(zip(names, artists, strict=True)))
 
 
-def reaction_times(histograms: dict[str, RtHistogram]) -> Figure:
+def reaction_times(histograms: dict[str, RtHistogram], canvas: Canvas) -> None:
     """A panel per condition."""
-    figure = new_figure(ONE_COLUMN, 1.2 + 0.9 * len(histograms))
-    panels = figure.subplots(len(histograms), sharex=True, squeeze=False)[:, 0]
+    panels = canvas.open_panels(ONE_COLUMN, 0.95 + 0.9 * len(histograms), len(histograms))
     for axes, (condition, rt) in zip(panels, histograms.items(), strict=True):
-        correct = axes.stairs(rt.correct, rt.edges_ms, color=COLOURS[0], fill=True, alpha=0.55)
-        wrong = axes.stairs(rt.wrong, rt.edges_ms, color=COLOURS[1], linewidth=1.1)
+        correct = axes.stairs(rt.correct, rt.edges_ms, color=colour(0), fill=True, alpha=0.55)
+        wrong = axes.stairs(rt.wrong, rt.edges_ms, color=colour(1), linewidth=1.1)
         axes.set_ylabel("Responses")
         axes.set_title(label(condition, 40), loc="left")
     panels[-1].set_xlabel("Reaction time (ms)")
-    figure.legend([correct, wrong], ["correct", "wrong"], loc="outside lower center", ncols=2)
-    return figure
+    canvas.legend([("correct", correct), ("wrong", wrong)])
 
 
-def disagreements(gallery: Gallery) -> Figure:
+def disagreements(gallery: Gallery, canvas: Canvas) -> None:
     """The paper's Figure 4."""
-    figure = Figure(figsize=(TWO_COLUMNS, TWO_COLUMNS * 2.9 / 6))
-    axes = figure.add_axes((0, 0, 1, 1))
+    axes = canvas.open(TWO_COLUMNS, TWO_COLUMNS * 2.9 / 6)
     titles = {
         "people": "Easier for people",
         "model": f"Easier for {label(gallery.model)} {label(gallery.layer)}",
     }
     for line, (side, title) in enumerate(titles.items()):
         top = 0.22 + 1.45 * line
-        axes.text(0.03, top - 0.06, title, fontsize=8)
+        axes.text(0.03, top - 0.06, title, fontsize="large")
         for column, item in enumerate(item for item in gallery.images if item.easier_for == side):
             pixels = np.asarray(Image.open(io.BytesIO(base64.b64decode(item.jpeg))))
             extent = (column + 0.03, column + 0.97, top + 0.94, top)
@@ -103,4 +100,3 @@ def disagreements(gallery: Gallery) -> Figure:
             axes.text(column + 0.5, top + 1, text, ha="center", va="top")
     axes.set(xlim=(0, 6), ylim=(2.9, 0))
     axes.set_axis_off()
-    return figure

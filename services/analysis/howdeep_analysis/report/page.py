@@ -9,11 +9,10 @@ from typing import Any
 
 import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
-from matplotlib.figure import Figure
 from pydantic import ValidationError
 
 from howdeep_analysis.report import behavior_tables, curve_figures, image_figures
-from howdeep_analysis.report.figure_style import ONE_COLUMN, house_style, save
+from howdeep_analysis.report.figure_style import ONE_COLUMN, Canvas, house_style, save
 from howdeep_analysis.report.sentences import gaps, in_words
 from howdeep_analysis.results import OTHER_CORRELATIONS, Results, Role, human_accuracy, point_table
 from howdeep_proto.analysis_folder import (
@@ -53,27 +52,32 @@ def redraw(folder: Path) -> None:
         draw_report(analysis, draft)
 
 
-def draw_report(analysis: Analysis, draft: Path, progress: Progress = silent) -> None:
+def results_of(analysis: Analysis) -> Results:
     try:
-        results = Results.model_validate(analysis.results)
+        return Results.model_validate(analysis.results)
     except ValidationError as error:
         raise InputError(
             f"{RESULTS} is damaged ({validation_message(error.errors())}). Run `howdeep analyze` "
             "again."
         ) from None
+
+
+def draw_report(analysis: Analysis, draft: Path, progress: Progress = silent) -> None:
+    results = results_of(analysis)
     table = point_table(results.points, results.agreement)
-    plans = _plan_figures(results, table, analysis)
+    plans = plan_figures(results, table, analysis)
     figures: dict[tuple[str, str], dict[str, object]] = {}
     folder = draft / FIGURES
     folder.mkdir()
     with house_style():
         for (kind, model), plan in plans.items():
             progress("Figures", len(figures), len(plans))
-            name, figure = figure_name(kind, model), plan()
-            save(figure, folder, name)
+            name, canvas = figure_name(kind, model), Canvas()
+            plan(canvas)
+            save(canvas.figure, folder, name)
             figures[kind, model] = {
                 "name": name,
-                "wide": figure.get_figwidth() > ONE_COLUMN,
+                "wide": canvas.figure.get_figwidth() > ONE_COLUMN,
                 "svg": base64.b64encode((folder / f"{name}.svg").read_bytes()).decode(),
             }
     progress("Figures", len(figures), len(plans))
@@ -91,13 +95,13 @@ def draw_report(analysis: Analysis, draft: Path, progress: Progress = silent) ->
     (draft / METHODS).write_text(f"# Methods\n\n{markdown}\n", encoding="utf-8")
 
 
-def _plan_figures(
+def plan_figures(
     results: Results, table: pd.DataFrame, analysis: Analysis
-) -> dict[tuple[str, str], Callable[[], Figure]]:
+) -> dict[tuple[str, str], Callable[[Canvas], None]]:
     """By kind and, where each model has its own, by model."""
     agreement, accuracy = results.agreement, human_accuracy(results.behavior)
     ceiling = agreement.reliability.ceiling
-    plans: dict[tuple[str, str], Callable[[], Figure]] = {
+    plans: dict[tuple[str, str], Callable[[Canvas], None]] = {
         ("accuracy", ""): partial(curve_figures.by_depth, table, "accuracy", accuracy),
         ("agreement", ""): partial(curve_figures.by_depth, table, "rho", ceiling),
     }
@@ -111,7 +115,9 @@ def _plan_figures(
             image_figures.human_against_model, rows, scores, analysis.images
         )
         if agreement.conditions:
-            plans["conditions", model] = partial(curve_figures.by_condition, rows, agreement)
+            plans["conditions", model] = partial(
+                curve_figures.by_condition, rows, agreement.conditions
+            )
     if results.rt:
         plans["rt", ""] = partial(image_figures.reaction_times, results.rt)
     if results.gallery.images:
