@@ -6,17 +6,20 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+import howdeep
 from benchmarks.harness.processes import program, service
-from tests.extractor.pictures import write_pictures
+from tests.extractor.pictures import picture, write_pictures
 
 ROOT = Path(__file__).parents[1]
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*/*.md")]
 
 
-def example(page, language):
-    return re.search(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.S)[1]
+def example(page, language, containing=""):
+    blocks = re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.S)
+    return next(block for block in blocks if containing in block)
 
 
 def test_the_curl_and_python_examples(tmp_path):
@@ -35,6 +38,18 @@ def test_the_curl_and_python_examples(tmp_path):
             == "['cat.jpg' 'dog.jpg'] (2, 4096)\n"
         )
         assert run(sys.executable, example("models.md", "python")).startswith("cat.jpg (1, 4096)")
+
+
+def test_features_go_into_rsatoolbox(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    features = howdeep.extract([picture(seed) for seed in range(5)], "pixels", "pixels@1,pixels@2")
+    features.save("features.npz")
+    exec(example("models.md", "python", "rsatoolbox"), made := {})
+    assert np.allclose(
+        made["rdms"].get_matrices()[1], 1 - np.corrcoef(features["pixels@2"]), atol=1e-5
+    )
+    assert list(made["rdms"].rdm_descriptors["layer"]) == list(features)
+    assert list(made["rdms"].pattern_descriptors["image"]) == features.images
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))

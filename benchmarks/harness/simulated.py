@@ -53,7 +53,9 @@ class SimulatedSource:
     def __init__(self, layers: dict[str, SimulatedLayer]) -> None:
         self.layers = layers
 
-    def describe(self, model: str, layers: Sequence[str] = ()) -> ModelInfo:
+    def describe(
+        self, model: str, layers: Sequence[str] = (), size: int | None = None
+    ) -> ModelInfo:
         asked = [LayerRef.parse(name, "all", 0).name for name in layers]
         described = tuple(
             LayerInfo(name=name, shape=(layer.units,), depth=position / len(self.layers))
@@ -62,7 +64,9 @@ class SimulatedSource:
         )
         return ModelInfo(name=model, source="simulated", input=InputFormat(), layers=described)
 
-    def provenance(self, model: str, layers: Sequence[str] = ()) -> Provenance:
+    def provenance(
+        self, model: str, layers: Sequence[str] = (), size: int | None = None
+    ) -> Provenance:
         return Provenance(
             model=model, weights_sha256="", engine="", device="", precision="", decoder=""
         )

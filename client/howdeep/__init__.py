@@ -9,7 +9,9 @@ from howdeep_proto.errors import HowdeepError
 if TYPE_CHECKING:
     from howdeep.analysis import Analysis, read_analysis
     from howdeep.analyzing import analyze
-    from howdeep.extracting import Features, extract
+    from howdeep.extracting import extract
+    from howdeep.wrapping import wrap
+    from howdeep_proto.feature_files.features import Features
 
 __all__ = [
     "Analysis",
@@ -19,14 +21,16 @@ __all__ = [
     "analyze",
     "extract",
     "read_analysis",
+    "wrap",
 ]
 
 _MODULES = {
-    "Analysis": "analysis",
-    "read_analysis": "analysis",
-    "analyze": "analyzing",
-    "extract": "extracting",
-    "Features": "extracting",
+    "Analysis": "howdeep.analysis",
+    "read_analysis": "howdeep.analysis",
+    "analyze": "howdeep.analyzing",
+    "extract": "howdeep.extracting",
+    "wrap": "howdeep.wrapping",
+    "Features": "howdeep_proto.feature_files.features",
 }
 
 
@@ -34,4 +38,4 @@ def __getattr__(name: str) -> Any:
     # Imported on first use, so that `howdeep --help` stays quick.
     if name not in _MODULES:
         raise AttributeError(f"module 'howdeep' has no attribute {name!r}")
-    return getattr(import_module(f"howdeep.{_MODULES[name]}"), name)
+    return getattr(import_module(_MODULES[name]), name)

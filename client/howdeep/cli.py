@@ -15,7 +15,7 @@ COMMANDS = {
     "analyze": ("analyze:analyze", "Find the layer that agrees best with people."),
     "behavior": ("behavior:behavior", "Summarise a trial table: accuracy, d' and RT."),
     "report": ("analyze:report", "Redraw the figures and the report of an analysis folder."),
-    "extract": ("extract:extract", "Write layer activations to an .npz or .h5 file."),
+    "extract": ("extract:extract", "Write layer activations to an .npz, .h5 or .mat file."),
     "preview": ("preview:preview", "Write images exactly as a network sees them."),
     "models": ("models:app", "List the models, or add your own weights."),
     "layers": ("models:layers", "List a model's layers."),

@@ -1,55 +1,29 @@
 """`howdeep.extract`."""
 
-import logging
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from os import PathLike
-from pathlib import Path
+from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from howdeep.sources import open_source
+from howdeep.sources import open_models, split_models
+from howdeep.wrapping import WrappedModel
 from howdeep_proto.arrays import Floats
-from howdeep_proto.contract.features import Failure, FeatureBatch, Provenance
+from howdeep_proto.contract.features import Failure
 from howdeep_proto.contract.source import FeatureSource
 from howdeep_proto.errors import InputError
-from howdeep_proto.images.folders import ImageFile, scan_folder
+from howdeep_proto.feature_files.features import Features
+from howdeep_proto.feature_files.layout import Header
+from howdeep_proto.feature_files.writing import Rows
+from howdeep_proto.images.folders import ImageFile
+from howdeep_proto.images.in_memory import gather_images
 from howdeep_proto.options.features import FeatureSpec
-from howdeep_proto.progress import Progress, silent
-
-log = logging.getLogger("howdeep")
-
-AnyPath = str | PathLike[str]
-
-
-@dataclass(frozen=True, repr=False, eq=False)
-class Features(Mapping[str, Floats]):
-    """`features["conv5_2"][i]` belongs to `features.images[i]`."""
-
-    images: list[str]
-    layers: dict[str, Floats]
-    """Layer name -> (images, units)."""
-    provenance: Provenance
-    skipped: list[Failure]
-    """With `skip_bad`, the images that have no row, and why."""
-
-    def __getitem__(self, layer: str) -> Floats:
-        return self.layers[layer]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self.layers)
-
-    def __len__(self) -> int:
-        return len(self.layers)
-
-    def __repr__(self) -> str:
-        return f"<{self.provenance.model} features of {len(self.images)} images: {[*self.layers]}>"
+from howdeep_proto.progress import Progress, log, silent
 
 
 def extract(
-    images: AnyPath | Iterable[AnyPath],
-    model: str = "vgg16",
+    images: Any,
+    model: str | WrappedModel = "vgg16",
     layers: str | Sequence[str] = (),
     *,
     extractor: str | None = None,
@@ -57,21 +31,21 @@ def extract(
     progress: Progress = silent,
     **options: Any,
 ) -> Features:
-    """Layer activations for a folder of images, one file, or a list of files.
+    """Layer activations for a folder of images, one image, or a list or dict of them.
 
+    An image is a path, a PIL image, or an array or tensor of uint8 or of floats from 0 to 1.
     `extractor` is the URL of a running extractor. `options` are the flags of `howdeep extract`:
-    `units`, `seed`, `fit`, `background`, `grey` and `luminance`.
+    `units`, `seed`, `size`, `fit`, `background`, `grey` and `luminance`.
     """
-    spec = FeatureSpec.checked(model=model, layers=layers, **options)
-    if isinstance(images, str | PathLike):
-        files = scan_folder(Path(images)).images
-    else:
-        files = [ImageFile(str(path), Path(path).expanduser()) for path in images]
+    [name], wrapped = split_models([model])
+    spec = FeatureSpec.checked(model=name, layers=layers, **options)
+    files = gather_images(images)
     names: list[str] = []
     skipped: list[Failure] = []
     arrays: dict[str, Floats] = {}
-    with open_source(extractor) as source:
-        for batch in watched_batches(source, files, spec, skip_bad, progress):
+    with open_models(wrapped, spec, extractor) as source:
+        header, batches = start_extraction(source, files, spec, skip_bad, progress)
+        for batch in batches:
             for layer, values in batch.features.items():
                 if layer not in arrays:
                     arrays[layer] = np.empty((len(files), values.shape[1]), np.float32)
@@ -79,27 +53,41 @@ def extract(
             names += batch.names
             skipped += batch.failures
     rows = {layer: values[: len(names)] for layer, values in arrays.items()}
-    return Features(names, rows, batch.provenance, skipped)
+    return Features(names, rows, header=header, skipped=skipped)
 
 
-def watched_batches(
+def start_extraction(
     source: FeatureSource,
     images: Sequence[ImageFile],
     spec: FeatureSpec,
     skip_bad: bool,
     progress: Progress,
-) -> Iterator[FeatureBatch]:
-    """Reports progress, skipped images and how much came from the cache."""
-    batches, stage = source.features(images, spec, skip_bad), f"{spec.model} features"
-    good = failed = cached = 0
+) -> tuple[Header, Iterator[Rows]]:
+    """Reports the weights, any sampling, progress, skipped images and what came from the cache."""
+    if not images:
+        raise InputError("There are no images. Name a folder or files that hold some.")
+    model, stage = source.describe(spec.model, spec.layers, spec.size), f"{spec.model} features"
+    batches = source.features(images, spec, skip_bad)
     progress(stage, 0, len(images))
-    for batch in batches:
-        for failure in batch.failures:
-            log.warning("Skipped: %s", failure.error)
-        good, failed = good + len(batch.names), failed + len(batch.failures)
-        cached += sum(batch.cached)
-        progress(stage, good + failed, len(images))
-        yield batch
-    if not good:
-        raise InputError("No image could be read. Name a folder or files that hold images.")
-    log.info("Images: %d computed, %d cached, %d skipped.", good - cached, cached, failed)
+    first = next(batches)
+    header = Header.of(spec, model, first.provenance)
+
+    def watched() -> Iterator[Rows]:
+        good = failed = cached = 0
+        for batch in chain([first], batches):
+            for failure in batch.failures:
+                log.warning("Skipped: %s", failure.error)
+            good, failed = good + len(batch.names), failed + len(batch.failures)
+            cached += sum(batch.cached)
+            progress(stage, good + failed, len(images))
+            yield Rows(batch.names, batch.features, batch.failures)
+        if not good:
+            raise InputError("No image could be read. Name a folder or files that hold images.")
+        log.info("Images: %d computed, %d cached, %d skipped.", good - cached, cached, failed)
+
+    if first.provenance.weights:
+        log.info("%s: %s.", spec.model, first.provenance.weights)
+    if sampled := [text for text, tap in header.taps().items() if isinstance(tap.units, int)]:
+        kept = f"{spec.units:,} units each from {len(sampled)} of {len(header.layers)} layers"
+        log.info("Sampled %s. --units all keeps every unit.", kept)
+    return header, watched()

@@ -1,9 +1,23 @@
-"""Names for the kinds of array that pass between packages."""
+"""The kinds of array that pass between packages, and that users give."""
+
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from howdeep_proto.errors import InputError
 
 Floats = NDArray[np.float32]
 Doubles = NDArray[np.float64]
 Flags = NDArray[np.bool_]
 Indices = NDArray[np.intp]
+
+
+def as_array(values: Any, what: str) -> NDArray[Any]:
+    """Also a torch tensor on any device, without importing torch. `what` starts a sentence."""
+    try:
+        if hasattr(values, "detach"):
+            values = (values.float() if values.is_floating_point() else values).detach().cpu()
+        return np.asarray(values)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InputError(f"{what} is no array ({error}). Give a NumPy array.") from error

@@ -42,6 +42,8 @@ def test_each_row_belongs_to_its_name_in_both_formats(folder, tmp_path):
     options = ["--model", "vgg16", "--layers", "conv1_2,conv1_1", "--units", 50, "--seed", 3]
     done = command("extract", folder, *options, "--out", tmp_path / "f.npz")
     assert "Passed over 3" in done.stderr and "Thumbs.db" in done.stderr
+    assert "timm/vgg16.tv_in1k, trained on ImageNet-1k" in done.stderr
+    assert "Sampled 50 units each from 2 of 2 layers" in done.stderr
     assert "7 cached" in command("extract", folder, *options, "--out", tmp_path / "f.h5").stderr
     npz, h5 = np.load(tmp_path / "f.npz"), h5py.File(tmp_path / "f.h5")
     assert list(npz["images"]) == list(h5["images"].asstr()) == NAMES

@@ -1,6 +1,5 @@
 """`howdeep models` and `howdeep layers`."""
 
-import math
 from pathlib import Path
 
 from cyclopts import App
@@ -60,11 +59,20 @@ def remove(name: str, /) -> None:
     stdout.print(f"Removed {name}")
 
 
-def layers(model: str, /, *, extractor: ExtractorUrl = None) -> None:
-    """List a model's default layers, in the order in which they run."""
+def layers(model: str, /, *, size: int | None = None, extractor: ExtractorUrl = None) -> None:
+    """List a model's default layers, in the order in which they run.
+
+    Parameters
+    ----------
+    size
+        The side of the input in pixels, for models that allow another than their own.
+    """
     with show_progress(), open_source(extractor) as source:
-        rows = [
-            (it.name, " x ".join(map(str, it.shape)), f"{math.prod(it.shape):,}", f"{it.depth:.2f}")
-            for it in source.describe(model).layers
-        ]
+        info = source.describe(model, size=size)
+    rows = [
+        (it.name, " x ".join(map(str, it.shape)), f"{it.size:,}", f"{it.depth:.2f}")
+        for it in info.layers
+    ]
     print_table(["layer", "shape", "units", "depth"], rows)
+    if info.weights:
+        stdout.print(f"\nWeights: {info.weights}.")

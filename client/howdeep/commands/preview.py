@@ -37,7 +37,8 @@ def preview(
         Decides the size and the interpolation.
     """
     with open_source(extractor) as source:
-        format = source.describe(model).input
+        format = source.describe(model, size=preprocessing.size).input
+    assert format, "howdeep prepares the images of every model that has a name."
     with show_progress() as progress, new_folder(out, _RECORD) as draft:
 
         def write(image: ImageFile) -> None:

@@ -28,22 +28,29 @@ class RemoteExtractor:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
 
-    def _about(self, model: str, part: str = "", layers: Sequence[str] = ()) -> Any:
-        if not model.strip(".") or "/" in model:  # A URL would lose these.
+    def _about(
+        self, model: str, part: str = "", layers: Sequence[str] = (), size: int | None = None
+    ) -> Any:
+        in_path = model.replace("timm/", "timm:")
+        if not in_path.strip(".") or "/" in in_path:  # A URL would lose these.
             raise NotFoundError(f"There is no model {model!r}. `howdeep models` lists them.")
-        path = f"/models/{quote(model, safe='')}{part}"
-        query = {"layers": ",".join(layers)} if layers else None
-        return self._connection.json("GET", path, params=query)
+        path = f"/models/{quote(in_path, safe='')}{part}"
+        query = {"layers": ",".join(layers), "size": size}
+        return self._connection.json("GET", path, params={k: v for k, v in query.items() if v})
 
     def models(self, everything: bool = False) -> list[ModelSummary]:
         reply = self._connection.json("GET", "/models", params={"all": everything})
         return [ModelSummary(**model) for model in reply["models"]]
 
-    def describe(self, model: str, layers: Sequence[str] = ()) -> ModelInfo:
-        return ModelInfo(**self._about(model, layers=layers))
+    def describe(
+        self, model: str, layers: Sequence[str] = (), size: int | None = None
+    ) -> ModelInfo:
+        return ModelInfo(**self._about(model, "", layers, size) | {"name": model})
 
-    def provenance(self, model: str, layers: Sequence[str] = ()) -> Provenance:
-        return Provenance(**self._about(model, "/provenance", layers))
+    def provenance(
+        self, model: str, layers: Sequence[str] = (), size: int | None = None
+    ) -> Provenance:
+        return Provenance(**self._about(model, "/provenance", layers, size) | {"model": model})
 
     def trained_on(self, model: str) -> list[str]:
         return list(self._about(model, "/trained-on")["fingerprints"])
@@ -51,9 +58,10 @@ class RemoteExtractor:
     def features(
         self, images: Sequence[ImageFile], spec: FeatureSpec, skip_bad: bool = False
     ) -> Iterator[FeatureBatch]:
-        provenance = self.provenance(spec.model, spec.layers)
+        provenance = self.provenance(spec.model, spec.layers, spec.size)
         most = _IMAGES_PER_CPU_REQUEST if provenance.device == "cpu" else _IMAGES_PER_GPU_REQUEST
-        per_request = images_per_request(self.describe(spec.model, spec.layers), spec, most)
+        model = self.describe(spec.model, spec.layers, spec.size)
+        per_request = images_per_request(model, spec, most)
 
         def request(uploads: list[Upload]) -> FeatureBatch:
             no_rows = FeatureBatch(provenance, [], [], [], {})

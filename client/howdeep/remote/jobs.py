@@ -5,8 +5,9 @@ import io
 import re
 import shlex
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
+from functools import partial
 from pathlib import Path
 from zipfile import BadZipFile, ZipFile
 
@@ -25,6 +26,10 @@ from howdeep_proto.settings import Settings
 _BATCH_BYTES = 16 * limits.MEGABYTE
 _BATCH_FILES = 500
 
+Read = Callable[[], bytes]
+ImagesOrFeatures = Sequence[ImageFile] | Path
+"""A path is that of a feature file."""
+
 
 class JobClient:
     def __init__(self, connection: Connection) -> None:
@@ -42,7 +47,7 @@ class JobClient:
     def delete(self, job: str) -> None:
         self._connection.request("DELETE", _path(job))
 
-    def submit(self, submission: Submission, files: Mapping[str, Path], progress: Progress) -> Job:
+    def submit(self, submission: Submission, files: Mapping[str, Read], progress: Progress) -> Job:
         """Submits first, so that a misspelt model is refused before a long upload."""
         retrying = tenacity.Retrying(
             retry=tenacity.retry_if_exception_type(ConflictError),
@@ -53,12 +58,12 @@ class JobClient:
         body = submission.model_dump(mode="json")
         return Job(**retrying(self._connection.json, "POST", "/jobs", json=body))
 
-    def _upload_lacking(self, files: Mapping[str, Path], progress: Progress) -> None:
+    def _upload_lacking(self, files: Mapping[str, Read], progress: Progress) -> None:
         reply = self._connection.json("POST", "/uploads/lacking", json={"digests": list(files)})
         digests = Digests(**reply).digests
         batch, size = [], 0
         for done, digest in enumerate(digests, 1):
-            data = files[digest].read_bytes()
+            data = files[digest]()
             batch.append(("files", (digest, data)))
             size += len(data)
             if size >= _BATCH_BYTES or len(batch) == _BATCH_FILES or done == len(digests):
@@ -125,8 +130,8 @@ def way_back(job: str, url: str, out: Path | None) -> Iterator[None]:
 
 def analyze_on_server(
     url: str,
-    stimuli: Sequence[ImageFile],
-    training: Sequence[ImageFile] | None,
+    stimuli: ImagesOrFeatures,
+    training: ImagesOrFeatures | None,
     trials: TrialFiles,
     options: AnalysisOptions,
     progress: Progress,
@@ -141,20 +146,29 @@ def analyze_on_server(
                 "writes to it, or name a copy made with sqlite3's .backup."
             )
     with new_analysis_folder(out) as draft, open_server(url) as server:
-        files: dict[str, Path] = {}
+        files: dict[str, Read] = {}
 
-        def digests(stage: str, folder: Mapping[str, Path]) -> dict[str, str]:
+        def digests(stage: str, folder: Mapping[str, Read]) -> dict[str, str]:
             found = {}
-            for name, path in folder.items():
-                found[name] = digest = hashlib.sha256(read_file(name, path)).hexdigest()
-                files[digest] = path
+            for name, read in folder.items():
+                found[name] = digest = hashlib.sha256(read()).hexdigest()
+                files[digest] = read
                 progress(f"Hashing {stage}", len(found), len(folder))
             return found
 
+        def listed(stage: str, given: ImagesOrFeatures) -> object:
+            if not isinstance(given, Path):
+                return digests(stage, {image.name: image.read for image in given})
+            starts = range(0, given.stat().st_size or 1, _BATCH_BYTES)
+            parts = digests(stage, {str(at): partial(_read_part, given, at) for at in starts})
+            return {"name": given.name, "parts": list(parts.values())}
+
+        names = ("features", "train_features") if isinstance(stimuli, Path) else ("images", "train")
+        trial_readers = {name: partial(read_file, name, it) for name, it in trials.files.items()}
         submission = Submission.checked(
-            images=digests("stimuli", {image.name: image.path for image in stimuli}),
-            train=training and digests("training images", {it.name: it.path for it in training}),
-            trials=digests("trials", trials.files),
+            **{names[0]: listed("stimuli", stimuli)},
+            **{names[1]: listed("training images", training) if training else None},
+            trials=digests("trials", trial_readers),
             passed_over=trials.passed_over,
             options=options,
             draw=draw,
@@ -163,3 +177,9 @@ def analyze_on_server(
         with way_back(job, url, out if draw else None):
             server.follow(job, progress)
             server.fetch(job, draft)
+
+
+def _read_part(path: Path, start: int) -> bytes:
+    with path.open("rb") as file:
+        file.seek(start)
+        return file.read(_BATCH_BYTES)

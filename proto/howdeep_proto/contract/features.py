@@ -4,16 +4,14 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from howdeep_proto.arrays import Floats
+from howdeep_proto.contract.sampling import Layer
 from howdeep_proto.message import Message
 from howdeep_proto.options.features import InputFormat
 
 EXTRACTOR_SERVICE = "howdeep extractor"
 
 
-class LayerInfo(Message):
-    name: str
-    shape: tuple[int, ...]
-    """For one image: (channels, height, width), (tokens, channels) or (units,)."""
+class LayerInfo(Layer):
     depth: float
     """Position over count among the model's default layers."""
 
@@ -41,6 +39,8 @@ class Provenance(Message):
     """Version of the path from bytes to pixels."""
     identity: str = ""
     """A hash of the weights, the architecture's code, its input and the sampler's version."""
+    weights: str = ""
+    """Their full name and what they were trained on, in words."""
     note: str | None = None
     """Why the engine or precision is not the one expected."""
 
@@ -57,7 +57,10 @@ class ModelSummary(Message):
 
 
 class ModelInfo(ModelSummary):
-    input: InputFormat
+    weights: str = ""
+    """Their full name and what they were trained on, in words."""
+    input: InputFormat | None
+    """None where howdeep does not prepare the images itself."""
     layers: tuple[LayerInfo, ...]
     """The default layers, in the order in which they run."""
 

@@ -19,7 +19,7 @@ class FeaturesReply(_message.Message):
     def __init__(self, provenance: _Optional[_Union[Provenance, _Mapping]] = ..., images: _Optional[_Iterable[_Union[Image, _Mapping]]] = ..., layers: _Optional[_Iterable[_Union[Layer, _Mapping]]] = ..., failures: _Optional[_Iterable[_Union[Failure, _Mapping]]] = ...) -> None: ...
 
 class Provenance(_message.Message):
-    __slots__ = ("model", "weights_sha256", "engine", "device", "precision", "decoder", "note", "identity")
+    __slots__ = ("model", "weights_sha256", "engine", "device", "precision", "decoder", "note", "identity", "weights")
     MODEL_FIELD_NUMBER: _ClassVar[int]
     WEIGHTS_SHA256_FIELD_NUMBER: _ClassVar[int]
     ENGINE_FIELD_NUMBER: _ClassVar[int]
@@ -28,6 +28,7 @@ class Provenance(_message.Message):
     DECODER_FIELD_NUMBER: _ClassVar[int]
     NOTE_FIELD_NUMBER: _ClassVar[int]
     IDENTITY_FIELD_NUMBER: _ClassVar[int]
+    WEIGHTS_FIELD_NUMBER: _ClassVar[int]
     model: str
     weights_sha256: str
     engine: str
@@ -36,7 +37,8 @@ class Provenance(_message.Message):
     decoder: str
     note: str
     identity: str
-    def __init__(self, model: _Optional[str] = ..., weights_sha256: _Optional[str] = ..., engine: _Optional[str] = ..., device: _Optional[str] = ..., precision: _Optional[str] = ..., decoder: _Optional[str] = ..., note: _Optional[str] = ..., identity: _Optional[str] = ...) -> None: ...
+    weights: str
+    def __init__(self, model: _Optional[str] = ..., weights_sha256: _Optional[str] = ..., engine: _Optional[str] = ..., device: _Optional[str] = ..., precision: _Optional[str] = ..., decoder: _Optional[str] = ..., note: _Optional[str] = ..., identity: _Optional[str] = ..., weights: _Optional[str] = ...) -> None: ...
 
 class Image(_message.Message):
     __slots__ = ("name", "sha256", "cached")

@@ -25,13 +25,25 @@ class Digests(Message):
     digests: list[Digest] = Field(max_length=3 * MAX_FILES_PER_FOLDER)
 
 
+class FeatureFile(Message):
+    """Uploaded in parts, as it may be larger than a request."""
+
+    name: Name
+    """Its ending gives its format."""
+    parts: list[Digest] = Field(min_length=1, max_length=MAX_FILES_PER_FOLDER)
+
+
 class Submission(Message):
     """An analysis of files that were uploaded before."""
 
-    images: Folder
+    images: Folder | None = None
     """Name -> digest. The part of a name before its first slash is the class."""
     trials: dict[Name, Digest] = Field(max_length=MAX_FILES_PER_FOLDER)
     train: Folder | None = None
+    features: FeatureFile | None = None
+    """In place of `images`."""
+    train_features: FeatureFile | None = None
+    """In place of `train`, and only with `features`."""
     passed_over: list[Name] = Field(default_factory=list, max_length=MAX_FILES_PER_FOLDER)
     """Other files in the folder of trials, for the audit."""
     options: AnalysisOptions = AnalysisOptions()
@@ -46,8 +58,23 @@ class Submission(Message):
             raise ValueError("an option holds text that is not valid Unicode") from None
         return self
 
+    @model_validator(mode="after")
+    def _check_one_kind(self) -> Self:
+        has_images, has_features = self.images or self.train, self.features or self.train_features
+        if (has_images and has_features) or not (self.images or self.features):
+            raise ValueError("give `images` and `train`, or `features` and `train_features`")
+        return self
+
+    @property
+    def title(self) -> str:
+        if self.features:
+            return f"the features in {self.features.name}"
+        return f"{', '.join(self.options.model)} on {len(self.images or ()):,} images"
+
     def digests(self) -> set[str]:
-        return {*self.images.values(), *self.trials.values(), *(self.train or {}).values()}
+        folders = [it.values() for it in (self.images, self.trials, self.train) if it]
+        parts = [it.parts for it in (self.features, self.train_features) if it]
+        return set[str]().union(*folders, *parts)
 
 
 class _Reply(BaseModel):

@@ -12,10 +12,14 @@ class FeatureSource(Protocol):
     def models(self, everything: bool = False) -> list[ModelSummary]:
         """The paper's models and the user's own; `everything` adds timm's and torchvision's."""
 
-    def describe(self, model: str, layers: Sequence[str] = ()) -> ModelInfo:
+    def describe(
+        self, model: str, layers: Sequence[str] = (), size: int | None = None
+    ) -> ModelInfo:
         """The model with these layers (by default, its usual ones) in the order that they run."""
 
-    def provenance(self, model: str, layers: Sequence[str] = ()) -> Provenance:
+    def provenance(
+        self, model: str, layers: Sequence[str] = (), size: int | None = None
+    ) -> Provenance:
         """What `features` would report for these layers. Runs no network."""
 
     def trained_on(self, model: str) -> list[str]:

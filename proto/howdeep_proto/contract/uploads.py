@@ -38,7 +38,7 @@ class Upload:
 def images_per_request(model: ModelInfo, spec: FeatureSpec, most: int) -> int:
     """At most `most`, and fewer where the reply would be large."""
     widest = max(
-        max(layer.shape) if spec.units == "mean" else math.prod(layer.shape)
+        max(layer.shape) if spec.units in ("mean", "cls") else math.prod(layer.shape)
         for layer in model.layers
     )
     width = min(widest, spec.units) if isinstance(spec.units, int) else widest

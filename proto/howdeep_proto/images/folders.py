@@ -43,12 +43,15 @@ class ImageFile:
         return self.known_sha256
 
     def read(self) -> bytes:
-        data = read_file(self.name, self.path)
+        data = self._bytes()
         digest = hashlib.sha256(data).hexdigest()
         self.known_sha256 = self.known_sha256 or digest
         if digest != self.known_sha256:
             raise ConflictError(f"The image {self.name!r} changed meanwhile. Run it again.")
         return data
+
+    def _bytes(self) -> bytes:
+        return read_file(self.name, self.path)
 
 
 @dataclass(frozen=True)

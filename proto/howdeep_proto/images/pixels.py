@@ -99,6 +99,13 @@ def prepare(image: Image.Image, options: Preprocessing, format: InputFormat) -> 
     return image.convert("L").convert("RGB") if options.grey else image
 
 
+def retouch(image: Image.Image, options: Preprocessing) -> Image.Image:
+    """Only the options that keep an image's shape, for a model that resizes it by itself."""
+    if options.luminance is not None:
+        return _shift_luminance(image, options.luminance, options.grey)
+    return image.convert("L").convert("RGB") if options.grey else image
+
+
 def _rescale_transparent_colour(image: Image.Image, data: bytes) -> None:
     """Pillow brings a PNG's samples to 8 bits but leaves its transparent colour as stored."""
     colour = image.info.get("transparency")

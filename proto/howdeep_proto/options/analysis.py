@@ -30,7 +30,7 @@ class CurveOptions(Message):
     ] = ()
     """Comma-separated; all by default. Each model takes those that it has."""
     units: Units = 4096
-    """How many units to sample per layer, `all`, or the `mean` of each channel."""
+    """How many units to sample per layer, `all`, each channel's `mean`, or the `cls` token."""
     seed: Seed = 0
     """Seed of the sample of units and of the bootstrap."""
     draws: int = Field(default=2000, ge=200, le=20_000)

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, Self
 from PIL import ImageColor
 from pydantic import AfterValidator, Field, ValidationError, WrapValidator
 
-from howdeep_proto.limits import MAX_LAYERS_PER_REQUEST, MAX_SAMPLED_UNITS
+from howdeep_proto.limits import MAX_INPUT_SIZE, MAX_LAYERS_PER_REQUEST, MAX_SAMPLED_UNITS
 from howdeep_proto.message import Message, Names, Seed
 
 
@@ -18,7 +18,7 @@ def _units(value: Any, validate: Callable[[Any], Any]) -> Any:
         return validate(value.lower() if isinstance(value, str) else value)
     except ValidationError:
         raise ValueError(
-            f"give 1 to {MAX_SAMPLED_UNITS:,}, 'all' or 'mean', not {value!r}"
+            f"give 1 to {MAX_SAMPLED_UNITS:,}, 'all', 'mean' or 'cls', not {value!r}"
         ) from None
 
 
@@ -28,9 +28,10 @@ def _hex_colour(colour: str) -> str:
 
 
 Units = Annotated[
-    Annotated[int, Field(ge=1, le=MAX_SAMPLED_UNITS)] | Literal["all", "mean"],
+    Annotated[int, Field(ge=1, le=MAX_SAMPLED_UNITS)] | Literal["all", "mean", "cls"],
     WrapValidator(_units),
 ]
+InputSize = Annotated[int, Field(ge=32, le=MAX_INPUT_SIZE)]
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,8 @@ class Preprocessing(Message):
     """Turn images grey."""
     luminance: int | None = Field(default=None, ge=1, le=254)
     """Shift every image to this mean grey level (of 255)."""
+    size: InputSize | None = None
+    """The side of the square in pixels, for models that allow another than their own."""
 
 
 class FeatureSpec(Preprocessing):
@@ -82,7 +85,7 @@ class FeatureSpec(Preprocessing):
     layers: Annotated[Names, Field(max_length=MAX_LAYERS_PER_REQUEST)] = ()
     """Comma-separated; all by default. `conv5_2@3` is that layer sampled with seed 3."""
     units: Units = 4096
-    """How many units to sample per layer, `all`, or the `mean` of each channel."""
+    """How many units to sample per layer, `all`, each channel's `mean`, or the `cls` token."""
     seed: Seed = 0
     """Seed of the sample."""
 

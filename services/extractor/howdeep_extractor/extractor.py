@@ -7,7 +7,6 @@ from contextlib import AbstractContextManager, closing, contextmanager
 from howdeep_extractor.cache.feature_cache import Cache
 from howdeep_extractor.engines.choice import check_settings, find_device, open_engine
 from howdeep_extractor.models import catalogue, own_models
-from howdeep_extractor.sampling import Tap
 from howdeep_extractor.scheduling.extraction import Extraction, ResolvedSpec
 from howdeep_extractor.scheduling.runner import Runner
 from howdeep_extractor.scheduling.runner_pool import RunnerPool
@@ -37,22 +36,19 @@ class Extractor:
         return catalogue.list_models(self._settings.home, everything)
 
     def resolve(self, spec: FeatureSpec) -> ResolvedSpec:
-        network = catalogue.find_network(spec.model, self._settings.home)
-        taps = {}
-        for text in spec.layers or [layer.name for layer in network.outline.defaults]:
-            ref = spec.layer_ref(text)
-            taps[text] = Tap.of(network.outline.layer(ref.name, spec.model), ref.units, ref.seed)
-        return ResolvedSpec(network, spec.part(Preprocessing), taps)
+        network = catalogue.find_network(spec.model, self._settings.home, spec.size)
+        return ResolvedSpec(network, spec.part(Preprocessing), network.outline.taps(spec))
 
-    def describe(self, model: str, layers: Sequence[str] = ()) -> ModelInfo:
-        spec = self.resolve(FeatureSpec.checked(model=model, layers=list(layers)))
-        outline, source = spec.network.outline, spec.network.source
-        asked = {tap.layer for tap in spec.taps.values()}
-        in_order = tuple(outline.info(layer) for layer in outline.layers if layer in asked)
-        return ModelInfo(name=model, source=source, input=outline.input, layers=in_order)
+    def describe(
+        self, model: str, layers: Sequence[str] = (), size: int | None = None
+    ) -> ModelInfo:
+        spec = self.resolve(FeatureSpec.checked(model=model, layers=list(layers), size=size))
+        return spec.model_info()
 
-    def provenance(self, model: str, layers: Sequence[str] = ()) -> Provenance:
-        spec = self.resolve(FeatureSpec.checked(model=model, layers=list(layers)))
+    def provenance(
+        self, model: str, layers: Sequence[str] = (), size: int | None = None
+    ) -> Provenance:
+        spec = self.resolve(FeatureSpec.checked(model=model, layers=list(layers), size=size))
         with self._lease(spec) as runner:
             return spec.provenance(runner.engine)
 
@@ -101,7 +97,7 @@ class Extractor:
                     raise UnavailableError("The extractor was closed.")
                 return extraction.result()
 
-        per_request = images_per_request(self.describe(spec.model, spec.layers), spec, most)
+        per_request = images_per_request(resolved.model_info(), spec, most)
         return stream_requests(images, per_request, request)
 
     def close(self) -> None:

@@ -14,8 +14,8 @@ from benchmarks.harness.processes import HOWDEEP
 from howdeep_extractor.cache.disk_store import DiskStore
 from howdeep_extractor.cache.feature_cache import Cache, recipe
 from howdeep_extractor.extractor import Extractor
-from howdeep_extractor.sampling import Layer, Tap
 from howdeep_proto.contract.features import Provenance
+from howdeep_proto.contract.sampling import Layer, Tap
 from howdeep_proto.images.folders import scan_folder
 from howdeep_proto.options.features import FeatureSpec, Preprocessing
 from howdeep_proto.settings import Settings
@@ -31,6 +31,7 @@ ingredients = st.fixed_dictionaries(
         "fit": st.sampled_from(["crop", "pad", "stretch"]),
         "background": st.sampled_from(["white", "black"]),
         "grey": st.booleans(),
+        "size": st.sampled_from([None, 64, 96]),
         "luminance": st.none() | st.integers(1, 254),
         "layer": st.sampled_from(["conv1", "conv11"]),
         "units": st.integers(1, 20),

@@ -9,7 +9,7 @@ from howdeep_extractor.engines.choice import open_engine
 from howdeep_extractor.engines.exported_engine import ExportedEngine
 from howdeep_extractor.engines.probes import probe_images, worst_error
 from howdeep_extractor.models.catalogue import find_network
-from howdeep_extractor.sampling import Tap
+from howdeep_proto.contract.sampling import Tap
 from howdeep_proto.errors import MissingDependencyError
 from howdeep_proto.settings import Settings
 

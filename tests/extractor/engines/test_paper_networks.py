@@ -11,7 +11,7 @@ from howdeep_extractor.engines import stages
 from howdeep_extractor.engines.choice import open_engine
 from howdeep_extractor.models import weights
 from howdeep_extractor.models.catalogue import find_network
-from howdeep_extractor.sampling import Tap
+from howdeep_proto.contract.sampling import Tap
 from howdeep_proto.settings import Settings
 from tests.extractor.pictures import picture, relative_error
 

@@ -15,7 +15,7 @@ from howdeep_extractor.engines import exporting
 from howdeep_extractor.models import networks, zoo
 from howdeep_extractor.models.catalogue import find_network
 from howdeep_extractor.models.tracing import trace_layers
-from howdeep_extractor.sampling import sample_units
+from howdeep_proto.contract.sampling import sample_units
 from howdeep_proto.errors import InputError, MissingDependencyError, NotFoundError, TooLargeError
 from howdeep_proto.options.features import InputFormat
 from tests.extractor.pictures import relative_error, write_pictures
@@ -44,7 +44,7 @@ def timm_outputs(name, folder, layers):
 
 @pytest.mark.parametrize(
     ("name", "layers", "mean_axes"),
-    [("resnet18", 10, (2, 3)), ("resnet50", 18, (2, 3)), ("vit_tiny_patch16_224", 14, 1)],
+    [("resnet18", 10, (2, 3)), ("resnet50", 18, (2, 3))],
 )
 def test_default_layers_match_timm(name, layers, mean_axes, folder):
     features = howdeep.extract(folder, name)

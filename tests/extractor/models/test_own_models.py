@@ -1,3 +1,4 @@
+import argparse
 import json
 import shutil
 from pathlib import Path
@@ -6,7 +7,7 @@ import numpy as np
 import pytest
 import timm
 import torch
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 
 import howdeep
 from benchmarks.harness.processes import howdeep as command
@@ -59,6 +60,24 @@ def test_own_weights_give_their_own_numbers(saved_as, classes, home, tmp_path):
     expected = model.forward_features(transform(picture(0, (160, 160)))[None]).mean((2, 3))
     found = howdeep.extract(images, "mine", "global_pool")["global_pool"]
     assert relative_error(found, expected.detach().numpy()) < 1e-4
+
+
+@pytest.mark.parametrize(
+    ("wrapper", "renamed"),
+    [
+        ("model_state_dict", lambda key: key),
+        ("state_dict", lambda key: f"model.backbone.{key}"),
+        ("model", lambda key: f"module._orig_mod.{key}"),
+        ("net", lambda key: key.replace("layer1.", "layer1.module.")),
+    ],
+)
+def test_the_usual_checkpoints_load(wrapper, renamed, home, tmp_path):
+    state = tiny(1).state_dict()
+    extras = {"args": argparse.Namespace(lr=0.1), "optimizer_state_dict": {"state": {}}}
+    torch.save({wrapper: {renamed(k): v for k, v in state.items()}} | extras, tmp_path / "w.pt")
+    add_model("mine", tmp_path / "w.pt", TINY, home)
+    stored = load_file(own_models.weights_path("mine", home))
+    assert stored.keys() == state.keys() and all(torch.equal(stored[k], state[k]) for k in state)
 
 
 def test_new_weights_under_an_old_name_are_not_served_stale(home, tmp_path):

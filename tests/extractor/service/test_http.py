@@ -102,12 +102,29 @@ def test_accept(accept, expected):
     assert _reply_format(accept) == expected
 
 
+def test_arrays_a_size_and_a_slash_in_the_name_travel(server):
+    images = np.stack([picture(seed) for seed in range(2)])
+    asked = {
+        "model": "untrained:timm/test_vit",
+        "layers": "blocks.0.mlp",
+        "units": "cls",
+        "size": 64,
+    }
+    local, remote = (howdeep.extract(images, **asked, extractor=url) for url in (None, server.url))
+    assert remote.header == local.header and remote.shapes == {"blocks.0.mlp": (17, 64)}
+    assert np.allclose(remote["blocks.0.mlp"], local["blocks.0.mlp"], atol=1e-6)
+
+
 def test_the_catalogue_tells_which_units_came_back(server):
     assert "vgg16" in [
         model["name"] for model in httpx.get(f"{server.url}/models").json()["models"]
     ]
     layers = httpx.get(f"{server.url}/models/vgg16").json()["layers"]
-    assert layers[11] == {"name": "conv5_2", "shape": [512, 14, 14], "depth": 12 / 15}
+    assert [layers[11][key] for key in ("name", "shape", "depth")] == [
+        "conv5_2",
+        [512, 14, 14],
+        0.8,
+    ]
     indices = httpx.get(f"{server.url}/models/{MODEL}/layers/conv1/units?units=9&seed=4").json()[
         "indices"
     ]

@@ -117,7 +117,7 @@ class JobQueue:
             },
             job,
             key,
-            f"{', '.join(submission.options.model)} on {len(submission.images):,} images",
+            submission.title,
         ).get_workflow_id()
         if first_with_key != job:
             self._store.remove_job(job)

@@ -13,11 +13,13 @@ import tenacity
 import howdeep_analysis
 import howdeep_proto
 from howdeep_analysis.curves import plan_runs
+from howdeep_analysis.given_features import ArraySource
 from howdeep_analysis.pipeline import run_analysis
 from howdeep_analysis.service.job_store import JobStore
-from howdeep_proto.contract.jobs import Submission
+from howdeep_proto.contract.jobs import FeatureFile, Submission
 from howdeep_proto.contract.source import FeatureSource
 from howdeep_proto.errors import ConflictError, HowdeepError, UnavailableError
+from howdeep_proto.feature_files.features import Features
 from howdeep_proto.files.memo import key_of
 from howdeep_proto.images.folders import ImageFile, TrialFiles
 from howdeep_proto.progress import Notify, Progress
@@ -45,9 +47,10 @@ class JobRunner:
 
     def key(self, submission: Submission) -> str:
         """A hash of all that decides the result. Raises for an unknown model or layer."""
+        runs = plan_runs(self._source, submission.options) if submission.images else []
         networks = [
-            (self._source.provenance(it.spec.model, it.spec.layers).numerics, repr(it.input))
-            for it in plan_runs(self._source, submission.options)
+            self._source.provenance(it.spec.model, it.spec.layers, it.spec.size).numerics
+            for it in runs
         ]
         return key_of(self._software, networks, submission.model_dump())
 
@@ -96,13 +99,26 @@ class JobRunner:
         def images(folder: dict[str, str]) -> list[ImageFile]:
             return [ImageFile(name, path, folder[name]) for name, path in paths(folder).items()]
 
-        stimuli, training = images(asked.images), images(asked.train) if asked.train else None
+        def features(file: FeatureFile, path: Path) -> Features:
+            self._store.join_uploads(file.parts, path)
+            return Features.load(path, file.name)
+
         trials = TrialFiles(paths(asked.trials), list(asked.passed_over))
-        work = stimuli, training, trials, asked.options
         archive = self._store.archive(job)
-        with TemporaryDirectory(dir=archive.parent) as scratch:
+        with TemporaryDirectory(dir=archive.parent, ignore_cleanup_errors=True) as scratch:
             out, draft = Path(scratch, "analysis"), Path(scratch, archive.name)
-            run_analysis(*work, self._source, self._settings, progress, notify, out, asked.draw)
+            rest = self._settings, progress, notify, out, asked.draw
+            if asked.features:
+                train = asked.train_features
+                given = ArraySource(
+                    features(asked.features, Path(scratch, "stimuli")),
+                    features(train, Path(scratch, "training")) if train else None,
+                    asked.options,
+                )
+                run_analysis(given.stimuli, given.training, trials, given.options, given, *rest)
+            else:
+                stimuli, training = images(asked.images or {}), images(asked.train or {}) or None
+                run_analysis(stimuli, training, trials, asked.options, self._source, *rest)
             with ZipFile(draft, "w", ZIP_DEFLATED, compresslevel=1) as bundle:
                 for path in sorted(out.rglob("*")):
                     bundle.write(path, path.relative_to(out))

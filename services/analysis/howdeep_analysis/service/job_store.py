@@ -53,6 +53,11 @@ class JobStore:
             shutil.copyfileobj(data, file)
         draft.replace(self.upload(found))
 
+    def join_uploads(self, digests: Iterable[str], path: Path) -> None:
+        with path.open("wb") as whole:
+            for digest in digests:
+                whole.write(self.upload(digest).read_bytes())
+
     def lacking(self, digests: Iterable[str]) -> list[str]:
         """Those that are not here. The others get a new period of grace."""
         absent = []

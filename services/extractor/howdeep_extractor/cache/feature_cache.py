@@ -10,9 +10,9 @@ from xxhash import xxh3_64_digest, xxh3_64_intdigest
 from howdeep_extractor import metrics
 from howdeep_extractor.cache.disk_store import DiskStore
 from howdeep_extractor.cache.store import Store, StoreError
-from howdeep_extractor.sampling import Tap
 from howdeep_proto.arrays import Floats
 from howdeep_proto.contract.features import NumericalIdentity
+from howdeep_proto.contract.sampling import Tap
 from howdeep_proto.options.features import Preprocessing
 from howdeep_proto.progress import log
 from howdeep_proto.settings import Settings

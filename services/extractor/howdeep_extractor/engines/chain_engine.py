@@ -10,8 +10,8 @@ from howdeep_extractor.engines.engine import Engine
 from howdeep_extractor.engines.stages import Stage, build_stage
 from howdeep_extractor.models.chains import Chain, ChainWeights, with_inputs
 from howdeep_extractor.models.networks import Network
-from howdeep_extractor.sampling import Tap
 from howdeep_proto.arrays import Floats, Indices
+from howdeep_proto.contract.sampling import Tap
 from howdeep_proto.images.pixels import Pixels
 
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from howdeep_extractor.sampling import Tap
 from howdeep_proto.arrays import Floats
+from howdeep_proto.contract.sampling import Tap
 from howdeep_proto.errors import UnavailableError
 from howdeep_proto.images.pixels import Pixels
 from howdeep_proto.parallel import CORES

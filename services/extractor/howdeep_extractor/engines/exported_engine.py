@@ -1,7 +1,7 @@
 """ONNX Runtime on a graph exported from torch, with the sampling added inside the graph."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -17,8 +17,8 @@ from howdeep_extractor.engines.onnx_sessions import RUNTIME, Session, open_sessi
 from howdeep_extractor.engines.probes import probe_images, worst_error
 from howdeep_extractor.models.architectures import zoo_versions
 from howdeep_extractor.models.networks import Network
-from howdeep_extractor.sampling import Layer, Tap
 from howdeep_proto.arrays import Floats
+from howdeep_proto.contract.sampling import Layer, Tap
 from howdeep_proto.files.memo import Memo, key_of
 from howdeep_proto.images.pixels import Pixels
 from howdeep_proto.progress import log
@@ -41,7 +41,9 @@ class ExportedEngine(Engine):
         self._opening = threading.Lock()
         # A session holds its own copy of the weights.
         self._session = lru_cache(maxsize=2)(self._open)
-        folder = network.home / "graphs" / key_of(network.identity, zoo_versions(), RUNTIME)
+        outputs = [layer.name for layer in network.outline.defaults]
+        key = key_of(network.identity, outputs, zoo_versions(), RUNTIME)
+        folder = network.home / "graphs" / key
         self._path = folder / "graph.onnx"
         try:
             folder.mkdir(parents=True, exist_ok=True)
@@ -137,17 +139,25 @@ def _sampling_model(path: Path, layers: Sequence[Layer], with_means: bool) -> on
 
     def add(kind: str, inputs: list[str], output: str, **attributes: Any) -> None:
         graph.node.append(helper.make_node(kind, inputs, [output], **attributes))
-        if kind != "Flatten":
+        if output.startswith(("sample of", "mean of")):
             graph.output.append(helper.make_tensor_value_info(output, TensorProto.FLOAT, None))
 
+    def constant(name: str, values: Iterable[int]) -> None:
+        graph.initializer.append(numpy_helper.from_array(np.fromiter(values, np.int64), name))
+
     for layer, whole in zip(layers, maps, strict=False):
-        flat, units, axes = (f"{part} of {layer.name}" for part in ("flat", "units", "axes"))
+        parts = "flat", "units", "axes", "positions", "patches"
+        flat, units, axes, positions, patches = (f"{part} of {layer.name}" for part in parts)
         graph.input.append(helper.make_tensor_value_info(units, TensorProto.INT64, [None]))
         add("Flatten", [whole], flat)
         add("Gather", [flat, units], f"sample of {layer.name}", axis=1)
         if with_means and (mean_axes := Tap(layer, "mean", 0).mean_axes):
-            graph.initializer.append(numpy_helper.from_array(np.array(mean_axes), axes))
-            add("ReduceMean", [whole, axes], f"mean of {layer.name}", keepdims=0)
+            if layer.prefix_tokens:
+                constant(positions, range(layer.prefix_tokens, layer.shape[0]))
+                add("Gather", [whole, positions], patches, axis=1)
+            averaged = patches if layer.prefix_tokens else whole
+            constant(axes, mean_axes)
+            add("ReduceMean", [averaged, axes], f"mean of {layer.name}", keepdims=0)
     # The runtime would run nodes that feed no output.
     needed = {output.name for output in graph.output}
     for position, node in reversed(list(enumerate(graph.node))):

@@ -13,8 +13,8 @@ from howdeep_extractor.engines.engine import GPU_BATCH_SIZES, DeviceFullError, E
 from howdeep_extractor.engines.probes import probe_images, worst_error
 from howdeep_extractor.models.networks import Network
 from howdeep_extractor.models.watching import Watched, module_call
-from howdeep_extractor.sampling import Tap
 from howdeep_proto.arrays import Floats
+from howdeep_proto.contract.sampling import Tap
 from howdeep_proto.images.pixels import Pixels
 from howdeep_proto.settings import PrecisionName
 
@@ -99,7 +99,7 @@ class TorchEngine(Engine):
 
         def visit(name: str, call: int, output: Tensor) -> None:
             for tap in waiting.pop((name, call), []):
-                found[tap] = _read_tap(output, tap)
+                found[tap] = read_tap(output, tap)
             if not waiting:
                 raise _DeepestRead
 
@@ -110,9 +110,9 @@ class TorchEngine(Engine):
         return [found[tap] for tap in taps]
 
 
-def _read_tap(output: Tensor, tap: Tap) -> Tensor:
+def read_tap(output: Tensor, tap: Tap) -> Tensor:
     if tap.units == "mean":
-        return output.mean(tap.mean_axes, dtype=torch.float32)
+        return output[:, tap.layer.prefix_tokens :].mean(tap.mean_axes, dtype=torch.float32)
     if tap.units == "all":
         return output.flatten(1).to(torch.float32, copy=True)
     # By coordinates: flattening a channels-last map would copy all of it.

@@ -35,7 +35,7 @@ def finetune(
     check_name_is_free(name, home)
     labels = folder_labels(images)
     answers = Task.of(labels, options.target).right_answers(labels)
-    network = catalogue.find_network(options.model, home)
+    network = catalogue.find_network(options.model, home, options.size)
     model = _trainable(network, options.freeze, options.seed)
     fingerprints = map_in_threads(_fingerprint, images, progress, "Reading images")
     groups = copy_groups(fingerprints)

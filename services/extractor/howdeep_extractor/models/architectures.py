@@ -10,8 +10,9 @@ from howdeep_extractor.models import chains, own_models
 from howdeep_extractor.models.networks import Architecture, Network, Trainable
 from howdeep_extractor.models.outline import Outline
 from howdeep_extractor.models.own_models import Record
+from howdeep_extractor.models.training_data import describe_weights
 from howdeep_extractor.models.weights import Weights
-from howdeep_extractor.sampling import Layer
+from howdeep_proto.contract.sampling import Layer
 from howdeep_proto.errors import InputError
 from howdeep_proto.files.memo import Memo, key_of
 from howdeep_proto.options.features import InputFormat
@@ -24,9 +25,10 @@ class PixelControl(Architecture):
     name = code = "pixels"
     has_weights = False
 
-    def outline(self, home: Path) -> Outline:
-        plain = InputFormat(mean=(0, 0, 0), std=(1, 1, 1))
-        return Outline(input=plain, layers=(Layer(name=self.name, shape=chains.INPUT_SHAPE),))
+    def outline(self, home: Path, size: int | None) -> Outline:
+        size = size or InputFormat().size
+        plain = InputFormat(size=size, mean=(0, 0, 0), std=(1, 1, 1))
+        return Outline(input=plain, layers=(Layer(name=self.name, shape=(3, size, size)),))
 
     def build(self, network: Network) -> "nn.Module":
         raise InputError("`pixels` has no network. Name another model.")
@@ -45,18 +47,22 @@ class ChainArchitecture(Architecture):
     name: str
     chain: chains.Chain
     weights_at: str
+    weights_name: str
 
     @property
     def code(self) -> str:
         return f"{self.name} {chains.VERSION}"
 
-    def outline(self, home: Path) -> Outline:
+    def outline(self, home: Path, size: int | None) -> Outline:
+        if size not in (None, own := InputFormat().size):
+            raise InputError(f"{self.name} takes only {own} pixels a side. Leave out --size.")
         layers = tuple(
             Layer(name=step.name, shape=step.output(shape))
             for step, shape in chains.with_inputs(self.chain)
             if not isinstance(step, chains.Pool)
         )
-        return Outline(layers=layers, weights_at=self.weights_at)
+        in_words = describe_weights(self.weights_name, "in1k")
+        return Outline(layers=layers, weights_at=self.weights_at, weights_in_words=in_words)
 
     def build(self, network: Network) -> "nn.Module":
         from howdeep_extractor.models import chain_modules
@@ -90,13 +96,13 @@ class ZooArchitecture(Architecture):
     def code(self) -> str:
         return f"{self.name} {zoo_versions()}"
 
-    def outline(self, home: Path) -> Outline:
-        memo, key = Memo(home / "outlines"), key_of(self.code, self.classes)
+    def outline(self, home: Path, size: int | None) -> Outline:
+        memo, key = Memo(home / "outlines"), key_of(self.code, self.classes, size)
         if stored := memo.get(key):
             return Outline.model_validate(stored)
         from howdeep_extractor.models import zoo
 
-        outline = zoo.outline(self.name, self.classes, [*BUILT_IN, *own_models.names(home)])
+        outline = zoo.outline(self.name, self.classes, size, [*BUILT_IN, *own_models.names(home)])
         memo.put(key, outline.model_dump())
         return outline
 
@@ -104,10 +110,12 @@ class ZooArchitecture(Architecture):
         from howdeep_extractor.models import zoo
 
         if network.seed is not None:
-            return zoo.untrained(self.name, network.seed)
-        if network.own_file:
-            return zoo.with_weights(self.name, self.classes, network.open_weights())
-        return zoo.pretrained(self.name, network.weights_file)
+            module = zoo.untrained(self.name, network.seed)
+        elif network.own_file:
+            module = zoo.with_weights(self.name, self.classes, network.open_weights())
+        else:
+            module = zoo.pretrained(self.name, network.weights_file)
+        return zoo.resized(self.name, module, network.outline.input.size)
 
     def trainable(self, network: Network, freeze: str | None, seed: int) -> Trainable:
         from howdeep_extractor.models import zoo
@@ -115,18 +123,20 @@ class ZooArchitecture(Architecture):
         return zoo.trainable(network, freeze, seed)
 
     def adopt(self, weights: Weights) -> tuple[Record, Weights]:
-        from howdeep_extractor.models import zoo
+        from howdeep_extractor.models import zoo, zoo_names
 
-        name = zoo.full_name(self.name)
+        name = zoo_names.full_name(self.name)
         classes = next((len(weights[k]) for k in zoo.classifier_keys(name) if k in weights), 0)
         zoo.with_weights(name, classes, weights)
         return Record(architecture=name, classes=classes), weights
 
 
+_VGG16, _VGG19 = "timm/vgg16.tv_in1k", "timm/vgg19.tv_in1k"
+_ALEXNET = "torchvision's AlexNet_Weights.IMAGENET1K_V1"
 _ALEXNET_URL = "https://download.pytorch.org/models/alexnet-owt-7be5be79.pth"
 BUILT_IN: dict[str, Architecture] = {
-    "vgg16": ChainArchitecture("vgg16", chains.VGG16, "timm/vgg16.tv_in1k/model.safetensors"),
-    "vgg19": ChainArchitecture("vgg19", chains.VGG19, "timm/vgg19.tv_in1k/model.safetensors"),
-    "alexnet": ChainArchitecture("alexnet", chains.ALEXNET, _ALEXNET_URL),
+    "vgg16": ChainArchitecture("vgg16", chains.VGG16, f"{_VGG16}/model.safetensors", _VGG16),
+    "vgg19": ChainArchitecture("vgg19", chains.VGG19, f"{_VGG19}/model.safetensors", _VGG19),
+    "alexnet": ChainArchitecture("alexnet", chains.ALEXNET, _ALEXNET_URL, _ALEXNET),
     "pixels": PixelControl(),
 }

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from howdeep_extractor.models.outline import Outline
 from howdeep_extractor.models.own_models import Record
 from howdeep_extractor.models.weights import WeightFile, Weights, fetch, file_sha256
-from howdeep_extractor.sampling import SAMPLER_VERSION
+from howdeep_proto.contract.sampling import SAMPLER_VERSION
 from howdeep_proto.errors import ConflictError, MissingDependencyError
 
 if TYPE_CHECKING:
@@ -39,7 +39,8 @@ class Architecture(ABC):
         """Its name, and the version of whatever builds it."""
 
     @abstractmethod
-    def outline(self, home: Path) -> Outline: ...
+    def outline(self, home: Path, size: int | None) -> Outline:
+        """For images of `size` pixels a side; None is the architecture's own."""
 
     @abstractmethod
     def build(self, network: "Network") -> "nn.Module":
@@ -73,6 +74,12 @@ class Network:
         if self.seed is not None:
             return f"untrained, seed {self.seed}"
         return self.outline.weights_at or "no weights"
+
+    @property
+    def weights_in_words(self) -> str:
+        if self.seed is not None:
+            return f"random weights from seed {self.seed}"
+        return self.source if self.own_file else self.outline.weights_in_words
 
     @property
     def weights_file(self) -> Path:

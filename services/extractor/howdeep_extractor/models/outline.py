@@ -1,14 +1,15 @@
 """What is known of an architecture without its weights: its input and its layers."""
 
+from collections.abc import Iterable
 from functools import cached_property
 
 import numpy as np
 
-from howdeep_extractor.sampling import Layer
 from howdeep_proto.contract.features import LayerInfo
+from howdeep_proto.contract.sampling import Layer, Tap, layers_with
 from howdeep_proto.errors import InputError, listing, suggestion
 from howdeep_proto.message import Message
-from howdeep_proto.options.features import InputFormat
+from howdeep_proto.options.features import FeatureSpec, InputFormat
 
 CALL_MARK = ":"
 """`relu:2` is the second call of a module that runs more than once."""
@@ -20,6 +21,8 @@ class Outline(Message):
     """Every output that can be read, in the order in which they are ready."""
     weights_at: str | None = None
     """Its published weights: a URL, or `owner/repository/file` on Hugging Face."""
+    weights_in_words: str = ""
+    """Their full name, and what they were trained on."""
 
     @cached_property
     def positions(self) -> dict[str, int]:
@@ -39,8 +42,23 @@ class Outline(Message):
             f"{suggestion(name, self.positions)} `howdeep layers {model}` lists its layers."
         )
 
-    def info(self, layer: Layer) -> LayerInfo:
+    def taps(self, spec: FeatureSpec) -> dict[str, Tap]:
+        """By the name under which each is asked for."""
+        asked = spec.layers or [
+            it.name for it in layers_with(spec.units, self.defaults, spec.model)
+        ]
+        refs = {text: spec.layer_ref(text) for text in asked}
+        return {
+            text: Tap.of(self.layer(ref.name, spec.model), ref.units, ref.seed)
+            for text, ref in refs.items()
+        }
+
+    def in_order(self, taps: Iterable[Tap]) -> tuple[LayerInfo, ...]:
+        asked = {tap.layer for tap in taps}
+        return tuple(self._info(layer) for layer in self.layers if layer in asked)
+
+    def _info(self, layer: Layer) -> LayerInfo:
         """A layer that is not a default one gets a depth between its neighbours'."""
         steps = [-1, *(self.positions[default.name] for default in self.defaults)]
         rank = np.interp(self.positions[layer.name], steps, range(len(steps)))
-        return LayerInfo(name=layer.name, shape=layer.shape, depth=rank / len(self.defaults))
+        return LayerInfo(**layer.model_dump(), depth=rank / len(self.defaults))

@@ -1,27 +1,62 @@
 """Finds the layers of any torch network by running it, and picks the block-level ones."""
 
 import math
+import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from howdeep_extractor.models.outline import CALL_MARK
-from howdeep_extractor.models.watching import Watched
-from howdeep_extractor.sampling import Layer
+from howdeep_extractor.models.watching import Visit, Watched
+from howdeep_proto.contract.sampling import Layer
 from howdeep_proto.options.features import InputFormat
 
 Shape = tuple[int, ...]
 Shapes = dict[tuple[str, int], Shape]
 """By a module's name and which of its calls it is."""
+Run = Callable[[int, Visit], object]
+"""Passes that many images through a network."""
+
+EMBEDDING = "embedding"
+"""The layer that a classifier takes in."""
 
 _STACK_NAMES = ("blocks", "layers", "stages")
+_CLASS_TOKEN = re.compile(r"(cls|class)_(token|embedding)_?\d?$")
+_OTHER_TOKENS = re.compile(r"(dist|distillation|reg|register|storage)_tokens?$")
 
 
 def trace_layers(network: nn.Module, input: InputFormat) -> tuple[Layer, ...]:
-    watched = Watched(network, input)
-    one, two = (_output_shapes(watched, input.size, images) for images in (1, 2))
+    """The default ones end in the pooled embedding, where the network has one."""
+    watched, random = Watched(network, input), torch.Generator().manual_seed(0)
+    vectors: dict[str, Tensor] = {}
+
+    def run(images: int, visit: Visit) -> None:
+        def keep_vectors(name: str, call: int, output: Tensor) -> None:
+            if output.numel() == images * max(output.shape[1:], default=0):
+                vectors[name] = output.flatten().clone()
+            visit(name, call, output)
+
+        shape = (images, input.size, input.size, 3)
+        with torch.inference_mode():
+            watched(torch.randint(256, shape, dtype=torch.uint8, generator=random), keep_vectors)
+
+    layers = find_layers(network, run)
+    names = [layer.name for layer in layers]
+    if EMBEDDING not in names or EMBEDDING not in vectors:
+        return layers
+    defaults = [layer.name for layer in layers[: names.index(EMBEDDING)] if layer.default]
+    # A ResNet's `global_pool` is that embedding already.
+    last = vectors.get(defaults[-1]) if defaults else None
+    if last is None or not torch.equal(last, vectors[EMBEDDING]):
+        defaults.append(EMBEDDING)
+    return tuple(it.model_copy(update={"default": it.name in defaults}) for it in layers)
+
+
+def find_layers(network: nn.Module, run: Run, square: bool = True) -> tuple[Layer, ...]:
+    """Every output whose first axis is the images'. `square` says whether the input is."""
+    one, two = output_shapes(run, 1), output_shapes(run, 2)
     calls = Counter(name for name, _ in one)
     # Two batch sizes tell the image axis from an axis of tokens or windows.
     shapes = {
@@ -31,23 +66,53 @@ def trace_layers(network: nn.Module, input: InputFormat) -> tuple[Layer, ...]:
     }
     once = {name: shape for (name, _), shape in shapes.items() if calls[name] == 1}
     blocks = set(_block_names(network, "", once))
-    layers, channels_last = [], False
+    prefix, has_class_token = _prefix_tokens(network)
+    layers, channels_last, positions_so_far = [], False, set[int]()
     for (name, call), shape in shapes.items():
-        # Maps are square, so the odd axis holds the channels. A cube is like the map before it.
-        if len(shape) == 3 and len(set(shape)) > 1:
+        # In a square map the odd axis holds the channels. A cube is like the map before it.
+        if square and len(shape) == 3 and len(set(shape)) > 1:
             channels_last = shape[1] != shape[2]
-        label = name if calls[name] == 1 else f"{name}{CALL_MARK}{call}"
         axis = len(shape) - 1 if len(shape) == 2 or channels_last else 0
-        layers.append(Layer(name=label, shape=shape, channel_axis=axis, default=name in blocks))
+        positions = math.prod(shape) // shape[axis]
+        is_prefixed = len(shape) == 2 and _includes(prefix, positions, positions_so_far)
+        positions_so_far.add(positions)
+        layers.append(
+            Layer(
+                name=name if calls[name] == 1 else f"{name}{CALL_MARK}{call}",
+                shape=shape,
+                channel_axis=axis,
+                prefix_tokens=prefix if is_prefixed else 0,
+                class_token=is_prefixed and has_class_token,
+                default=name in blocks,
+            )
+        )
     return tuple(layers)
 
 
-def _output_shapes(watched: Watched, size: int, images: int) -> Shapes:
+def output_shapes(run: Run, images: int) -> Shapes:
     shapes: Shapes = {}
-    with torch.inference_mode():
-        pixels = torch.zeros(images, size, size, 3, dtype=torch.uint8)
-        watched(pixels, lambda name, call, output: shapes.update({(name, call): (*output.shape,)}))
+    run(images, lambda name, call, output: shapes.update({(name, call): (*output.shape,)}))
     return shapes
+
+
+def _prefix_tokens(network: nn.Module) -> tuple[int, bool]:
+    """How many learned tokens it puts before the patches, and whether a class token leads."""
+    parameters = dict(network.named_parameters())
+    leading = [it for name, it in parameters.items() if _CLASS_TOKEN.search(name)][:1]
+    others = [it for name, it in parameters.items() if _OTHER_TOKENS.search(name)]
+    return sum(it.numel() // it.shape[-1] for it in leading + others), bool(leading)
+
+
+def _includes(prefix: int, tokens: int, positions_so_far: set[int]) -> bool:
+    """Whether so many tokens are the prefix and a grid of patches; some models add it late."""
+    patches = tokens - prefix
+    if not prefix or patches <= 1:
+        return False
+    return patches in positions_so_far or (_is_square(patches) and not _is_square(tokens))
+
+
+def _is_square(number: int) -> bool:
+    return math.isqrt(number) ** 2 == number
 
 
 def _block_names(parent: nn.Module, prefix: str, shapes: dict[str, Shape]) -> Iterator[str]:

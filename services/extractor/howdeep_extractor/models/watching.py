@@ -1,8 +1,9 @@
-"""Runs a torch network on 8-bit pixels and shows each module's output as it appears."""
+"""Runs a torch network and shows each module's output as it appears."""
 
 import threading
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -24,8 +25,45 @@ def module_call(layer: str) -> tuple[str, int]:
     return name, int(call or 1)
 
 
+class Watcher:
+    """Hooks on all of a network's modules. Threads may share one."""
+
+    def __init__(self, network: nn.Module) -> None:
+        self._current = threading.local()
+        self._hooks = [
+            module.register_forward_hook(partial(self._saw, name))
+            for name, module in network.named_modules()
+            if name and not isinstance(module, torch.jit.ScriptModule)  # Those take no hooks.
+        ]
+
+    @contextmanager
+    def showing(self, visit: Visit | None) -> Iterator[None]:
+        """For one forward pass in this thread."""
+        self._current.visit, self._current.calls = visit, Counter()
+        try:
+            yield
+        finally:
+            self._current.visit = None
+
+    def close(self) -> None:
+        for hook in self._hooks:
+            hook.remove()
+
+    def _saw(self, name: str, module: nn.Module, inputs: Any, output: Any) -> None:
+        if (visit := getattr(self._current, "visit", None)) is None:
+            return
+        self._current.calls[name] += 1
+        # Attention modules add their weights to the output, and recurrent ones their state.
+        if isinstance(output, Mapping):
+            output = list(output.values())
+        if isinstance(output, tuple | list) and output:
+            output = output[0]
+        if isinstance(output, Tensor) and output.is_floating_point():
+            visit(name, self._current.calls[name], output)
+
+
 class Watched(nn.Module):
-    """Threads may share one."""
+    """A network that takes 8-bit pixels. Threads may share one."""
 
     mean: Tensor
     std: Tensor
@@ -35,25 +73,12 @@ class Watched(nn.Module):
         self.network = network
         self.register_buffer("mean", 255 * torch.tensor(input.mean), persistent=False)
         self.register_buffer("std", 255 * torch.tensor(input.std), persistent=False)
-        self._current = threading.local()
-        for name, module in network.named_modules():
-            if name:
-                module.register_forward_hook(partial(self._saw, name))
+        self._watcher = Watcher(network)
 
     def forward(self, pixels: Tensor, visit: Visit | None = None) -> Any:
         """`pixels` is (images, height, width, 3), so the network gets them channels-last."""
-        self._current.visit, self._current.calls = visit, Counter()
-        try:
+        with self._watcher.showing(visit):
             return self.network(((pixels.float() - self.mean) / self.std).permute(0, 3, 1, 2))
-        finally:
-            self._current.visit = None
-
-    def _saw(self, name: str, module: nn.Module, inputs: Any, output: Any) -> None:
-        self._current.calls[name] += 1
-        if isinstance(output, tuple | list) and output:
-            output = output[0]  # Attention modules add their weights.
-        if self._current.visit and isinstance(output, Tensor) and output.is_floating_point():
-            self._current.visit(name, self._current.calls[name], output)
 
 
 def freeze_through(layer: str, network: nn.Module, input: InputFormat) -> None:

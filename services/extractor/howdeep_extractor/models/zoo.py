@@ -1,29 +1,32 @@
-"""Every timm and torchvision classifier. A bare name is timm's if timm knows it."""
+"""Builds any timm or torchvision classifier."""
 
 import re
 import threading
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from functools import cache
 from pathlib import Path
 from typing import Any
 
 import timm
 import torch
 import torchvision
+from timm.layers.helpers import to_2tuple
 from torch import nn
 
 from howdeep_extractor.models.networks import Network, Trainable
 from howdeep_extractor.models.outline import Outline
-from howdeep_extractor.models.tracing import trace_layers
+from howdeep_extractor.models.tracing import EMBEDDING, trace_layers
 from howdeep_extractor.models.watching import Watched, freeze_through
 from howdeep_extractor.models.weights import Weights
-from howdeep_proto.errors import InputError, NotFoundError, TooLargeError, listing, suggestion
+from howdeep_extractor.models.zoo_names import TIMM, TORCHVISION, locate, published, timm_config
+from howdeep_proto.errors import (
+    HowdeepError,
+    InputError,
+    TooLargeError,
+    listing,
+)
 from howdeep_proto.limits import MAX_MODEL_PARAMETERS
-from howdeep_proto.options.features import InputFormat
-
-TIMM, TORCHVISION = "timm", "torchvision"
 
 # Constructors draw from torch's one global generator.
 _GENERATOR_LOCK = threading.Lock()
@@ -32,70 +35,23 @@ _GENERATOR_LOCK = threading.Lock()
 warnings.filterwarnings("ignore", "Initializing zero-element tensors")
 
 
-@cache
-def _names_in(library: str) -> frozenset[str]:
-    if library == TIMM:
-        return frozenset([*timm.list_models(), *timm.list_pretrained()])
-    return frozenset(torchvision.models.list_models(torchvision.models))
-
-
-def names() -> dict[str, str]:
-    """Each name that has published weights, and its library."""
-    found = dict.fromkeys(timm.list_pretrained(), TIMM)
-    return found | {f"{TORCHVISION}:{name}": TORCHVISION for name in sorted(_names_in(TORCHVISION))}
-
-
-def knows(architecture: str) -> bool:
-    return any(architecture in _names_in(library) for library in (TIMM, TORCHVISION))
-
-
-def _locate(architecture: str, also_known: Iterable[str] = ()) -> tuple[str, str]:
-    prefix, _, name = architecture.rpartition(":")
-    for library in (TIMM, TORCHVISION):
-        if prefix in ("", library) and name in _names_in(library):
-            return library, name
-    known = [*also_known, *timm.list_models(), *_names_in(TORCHVISION)]
-    raise NotFoundError(
-        f"There is no model {architecture!r}.{suggestion(architecture, known)} "
-        "`howdeep models --all` lists them."
-    )
-
-
-def _timm_config(name: str) -> Any:
-    return timm.models.get_pretrained_cfg(name) or timm.models.PretrainedCfg()
-
-
-def full_name(architecture: str) -> str:
-    """With library and tag, so that it keeps its meaning when their defaults change."""
-    library, name = _locate(architecture)
-    if library == TIMM and "." not in name and (tag := _timm_config(name).tag):
-        name = f"{name}.{tag}"
-    return f"{library}:{name}"
-
-
-def _published(architecture: str) -> tuple[InputFormat, str | None]:
-    """Its own preprocessing, and where its weights are."""
-    library, name = _locate(architecture)
-    if library == TORCHVISION:
-        weights = torchvision.models.get_model_weights(name).DEFAULT
-        config, weights_at = weights.transforms(), weights.url
-        size, interpolation = config.crop_size[0], config.interpolation.value
-    else:
-        config = _timm_config(name)
-        (channels, size, width), interpolation = config.input_size, config.interpolation
-        if (channels, size) != (3, width):
-            raise InputError(f"{architecture} does not take square colour images. Choose another.")
-        on_hub = f"{config.hf_hub_id}/{config.hf_hub_filename or 'model.safetensors'}"
-        weights_at = on_hub if config.hf_hub_id else config.url or None
-    input = InputFormat(size=size, interpolation=interpolation, mean=config.mean, std=config.std)
-    return input, weights_at
-
-
-def outline(architecture: str, classes: int | None, also_known: Iterable[str]) -> Outline:
-    _locate(architecture, also_known)
-    input, weights_at = _published(architecture)
-    layers = trace_layers(untrained(architecture, classes=classes), input)
-    return Outline(input=input, layers=layers, weights_at=weights_at)
+def outline(
+    architecture: str, classes: int | None, size: int | None, also_known: Iterable[str]
+) -> Outline:
+    locate(architecture, also_known)
+    own, weights_at, in_words = published(architecture)
+    input = own.model_copy(update={"size": size or own.size})
+    network = untrained(architecture, classes=classes)
+    try:
+        layers = trace_layers(resized(architecture, network, input.size), input)
+    except Exception as error:  # Each architecture fails in its own way at a size that it lacks.
+        if input == own or isinstance(error, HowdeepError):
+            raise
+        raise InputError(
+            f"{architecture} does not run at {size} pixels a side. Leave out --size to use its "
+            f"own {own.size}."
+        ) from error
+    return Outline(input=input, layers=layers, weights_at=weights_at, weights_in_words=in_words)
 
 
 @contextmanager
@@ -121,11 +77,11 @@ def _constructing(architecture: str, seed: int = 0) -> Iterator[None]:
 
 
 def untrained(architecture: str, seed: int = 0, classes: int | None = None) -> nn.Module:
-    library, name = _locate(architecture)
+    library, name = locate(architecture)
     options: dict[str, Any] = {} if classes is None else {"num_classes": classes}
     # torchvision sets these only when it loads weights.
     if library == TORCHVISION and name.startswith("vit_"):
-        options["image_size"] = _published(architecture)[0].size
+        options["image_size"] = published(architecture).input.size
     if library == TORCHVISION and name in ("googlenet", "inception_v3"):
         options |= {"transform_input": True, "init_weights": False, "aux_logits": False}
     with _constructing(architecture, seed):
@@ -138,12 +94,12 @@ def untrained(architecture: str, seed: int = 0, classes: int | None = None) -> n
     for name, scale in network.named_parameters():
         if re.search(r"\.(gamma|layer_scale)(_?\d)?$", name):
             nn.init.ones_(scale)
-    return network.eval()
+    return _finished(network)
 
 
 def pretrained(architecture: str, file: Path) -> nn.Module:
     """Through the library's own loader, which knows each checkpoint's quirks."""
-    library, name = _locate(architecture)
+    library, name = locate(architecture)
     network: nn.Module
     with _constructing(architecture):
         if library == TIMM:
@@ -151,7 +107,48 @@ def pretrained(architecture: str, file: Path) -> nn.Module:
             network = timm.create_model(name, pretrained=True, pretrained_cfg_overlay=source)
         else:
             network = torchvision.models.get_model(name, weights="DEFAULT")  # Finds `file` itself.
+    return _finished(network)
+
+
+def resized(architecture: str, network: nn.Module, size: int) -> nn.Module:
+    """For images of this size. timm's loader resamples position embeddings to fit."""
+    if not _needs_rebuilding(architecture, size):
+        return network
+    patch, _ = to_2tuple(getattr(getattr(network, "patch_embed", None), "patch_size", 1))
+    if size % patch:  # It would run, blind to the last rows and columns.
+        raise InputError(
+            f"{architecture} has patches of {patch} pixels. Give a multiple of that as --size, "
+            f"such as {size + -size % patch}."
+        )
+    source = {"state_dict": network.state_dict(), "num_classes": network.num_classes}
+    with _constructing(architecture):
+        name = locate(architecture)[1]
+        return _finished(
+            timm.create_model(name, pretrained=True, pretrained_cfg_overlay=source, img_size=size)
+        )
+
+
+def _needs_rebuilding(architecture: str, size: int) -> bool:
+    library, name = locate(architecture)
+    is_other_size = size != published(architecture).input.size
+    return is_other_size and library == TIMM and timm_config(name).fixed_input_size
+
+
+def _finished(network: nn.Module) -> nn.Module:
+    """In evaluation mode, with a module through which its classifier's input passes."""
+    network.add_module(EMBEDDING, embedding := nn.Identity())
+    _classifier(network).register_forward_pre_hook(lambda _, ins: (embedding(ins[0]), *ins[1:]))
     return network.eval()
+
+
+def _classifier(network: Any) -> Any:
+    if not hasattr(network, "get_classifier"):  # torchvision's.
+        return [it for it in network.modules() if isinstance(it, nn.Linear | nn.Conv2d)][-1]
+    try:
+        heads = network.get_classifier()
+    except AttributeError:  # A few look inside a head that, without classes, is an identity.
+        heads = network.head
+    return heads[0] if isinstance(heads, tuple | nn.ModuleList) else heads
 
 
 def classifier_keys(architecture: str) -> list[str]:
@@ -185,6 +182,8 @@ def with_weights(architecture: str, classes: int | None, weights: Weights) -> nn
 
 def trainable(network: Network, freeze: str | None, seed: int) -> Trainable:
     architecture, input = network.architecture, network.outline.input
+    if _needs_rebuilding(architecture.name, input.size):
+        raise InputError(f"{network.name} is fine-tuned only at its own size. Leave out --size.")
     whole = untrained(architecture.name, seed, classes=2)
     head_keys, start = classifier_keys(architecture.name), architecture.build(network).state_dict()
     body = {key: start[key] for key in whole.state_dict() if key not in head_keys}

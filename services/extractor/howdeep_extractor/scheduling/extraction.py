@@ -12,11 +12,11 @@ from howdeep_extractor import metrics
 from howdeep_extractor.cache.feature_cache import entry_key, recipe
 from howdeep_extractor.engines.engine import Engine
 from howdeep_extractor.models.networks import Network
-from howdeep_extractor.sampling import Tap
 from howdeep_extractor.scheduling.batcher import Work
 from howdeep_extractor.scheduling.runner import PendingImage, Runner
 from howdeep_proto.arrays import Flags
-from howdeep_proto.contract.features import Failure, FeatureBatch, Provenance
+from howdeep_proto.contract.features import Failure, FeatureBatch, ModelInfo, Provenance
+from howdeep_proto.contract.sampling import Tap
 from howdeep_proto.contract.uploads import Upload
 from howdeep_proto.images.pixels import DECODER_VERSION, BadImage
 from howdeep_proto.options.features import Preprocessing
@@ -37,6 +37,15 @@ class ResolvedSpec:
     def bytes_per_image(self) -> int:
         return 4 * sum(tap.width for tap in self.taps.values())
 
+    def model_info(self) -> ModelInfo:
+        return ModelInfo(
+            name=self.network.name,
+            source=self.network.source,
+            weights=self.network.weights_in_words,
+            input=self.network.outline.input,
+            layers=self.network.outline.in_order(self.taps.values()),
+        )
+
     def provenance(self, engine: Engine) -> Provenance:
         return Provenance(
             model=self.network.name,
@@ -46,6 +55,7 @@ class ResolvedSpec:
             precision=engine.precision,
             decoder=DECODER_VERSION,
             identity=self.network.identity,
+            weights=self.network.weights_in_words,
             note=engine.note,
         )
 

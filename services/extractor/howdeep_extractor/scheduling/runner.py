@@ -9,9 +9,9 @@ import numpy as np
 from howdeep_extractor import metrics
 from howdeep_extractor.cache.feature_cache import Cache
 from howdeep_extractor.engines.engine import Engine
-from howdeep_extractor.sampling import Tap
 from howdeep_extractor.scheduling.batcher import Batcher, Work
 from howdeep_proto.arrays import Floats
+from howdeep_proto.contract.sampling import Tap
 from howdeep_proto.images.pixels import BadImage, Pixels, unnamed_input
 from howdeep_proto.options.features import InputFormat, Preprocessing
 from howdeep_proto.parallel import CORES

@@ -17,13 +17,14 @@ from howdeep_proto.contract.features import EXTRACTOR_SERVICE, ModelInfo, ModelS
 from howdeep_proto.errors import InputError
 from howdeep_proto.images.pixels import network_input
 from howdeep_proto.message import Message, Seed
-from howdeep_proto.options.features import FeatureSpec, Preprocessing
+from howdeep_proto.options.features import FeatureSpec, InputSize, Preprocessing
 from howdeep_proto.server.serving import service_app
 from howdeep_proto.settings import Settings
 
 _SLOT_PATIENCE_S = 30
 
 Layers = Annotated[str, Query(description="Comma-separated; the default layers if empty.")]
+Size = Annotated[InputSize | None, Query(description="Of the input; the model's own if absent.")]
 
 
 class Catalogue(Message):
@@ -65,12 +66,12 @@ def create_app(settings: Settings) -> FastAPI:
         return Catalogue(models=extractor.models(all))
 
     @app.get("/models/{model}", summary="A model's layers, in the order in which they run")
-    def describe(model: str, layers: Layers = "") -> ModelInfo:
-        return extractor.describe(model, [layers])
+    def describe(model: str, layers: Layers = "", size: Size = None) -> ModelInfo:
+        return extractor.describe(model, [layers], size)
 
     @app.get("/models/{model}/provenance", summary="What would produce these layers' numbers")
-    def provenance(model: str, layers: Layers = "") -> Provenance:
-        return extractor.provenance(model, [layers])
+    def provenance(model: str, layers: Layers = "", size: Size = None) -> Provenance:
+        return extractor.provenance(model, [layers], size)
 
     @app.get("/models/{model}/trained-on", summary="The images that it was fine-tuned on")
     def trained_on(model: str) -> TrainingImages:
@@ -82,8 +83,9 @@ def create_app(settings: Settings) -> FastAPI:
         layer: str,
         units: Annotated[int, Query(ge=1, le=limits.MAX_SAMPLED_UNITS)] = 4096,
         seed: Seed = 0,
+        size: Size = None,
     ) -> SampledUnits:
-        spec = FeatureSpec.checked(model=model, layers=layer, units=units, seed=seed)
+        spec = FeatureSpec.checked(model=model, layers=layer, units=units, seed=seed, size=size)
         if len(spec.layers) != 1:
             raise InputError(f"{layer!r} is not one layer. Ask for each by itself.")
         [tap] = extractor.resolve(spec).taps.values()
@@ -96,7 +98,8 @@ def create_app(settings: Settings) -> FastAPI:
         responses={200: {"content": {"image/png": {}}}},
     )
     def preview(form: Annotated[PreviewForm, Form(media_type=MULTIPART)]) -> Response:
-        format, png = extractor.describe(form.model).input, io.BytesIO()
+        spec = extractor.resolve(FeatureSpec(model=form.model, size=form.size))
+        format, png = spec.network.outline.input, io.BytesIO()
         pixels = network_input(read_upload(form.image), form.image.filename or "", form, format)
         Image.fromarray(pixels).save(png, "PNG")
         return Response(png.getvalue(), media_type="image/png")

@@ -14,12 +14,13 @@ from pydantic import Field, model_validator
 
 from howdeep_extractor import metrics
 from howdeep_extractor.extractor import Extractor
-from howdeep_extractor.scheduling.extraction import Extraction
+from howdeep_extractor.scheduling.extraction import Extraction, ResolvedSpec
 from howdeep_proto import limits
 from howdeep_proto.contract import wire
-from howdeep_proto.contract.feature_files import write_npz_batch
 from howdeep_proto.contract.uploads import Upload
 from howdeep_proto.errors import BusyError, InputError, TooLargeError
+from howdeep_proto.feature_files.layout import Header
+from howdeep_proto.feature_files.writing import Rows, write_npz_batch
 from howdeep_proto.images.folders import check_file_size
 from howdeep_proto.options.features import FeatureSpec
 from howdeep_proto.server.monitoring import CLIENT_GONE
@@ -113,7 +114,7 @@ def add_features_route(app: FastAPI, extractor: Extractor) -> None:
                 if not await _ready_before_client_leaves(extraction, request):
                     return Response(status_code=CLIENT_GONE)
         with _timed("encode", timings):
-            reply = await run_in_threadpool(_encode, extraction, form, format)
+            reply = await run_in_threadpool(_encode, extraction, form, spec, format)
         durations = (f"{stage};dur={1e3 * seconds:.1f}" for stage, seconds in timings.items())
         reply.headers["Server-Timing"] = ", ".join(durations)
         return reply
@@ -163,12 +164,14 @@ async def _ready_before_client_leaves(extraction: Extraction, request: Request) 
     return extraction.ready.done()
 
 
-def _encode(extraction: Extraction, form: FeaturesForm, format: str) -> Response:
+def _encode(
+    extraction: Extraction, form: FeaturesForm, spec: ResolvedSpec, format: str
+) -> Response:
     batch = extraction.result()
     if format == wire.PROTOBUF:
         return StreamingResponse(wire.to_protobuf(batch), media_type=format)
     if format == wire.JSON:
         return Response(wire.to_json(batch), media_type=format)
-    file = io.BytesIO()
-    write_npz_batch(batch, form, file)
+    file, header = io.BytesIO(), Header.of(form, spec.model_info(), batch.provenance)
+    write_npz_batch(file, header, Rows(batch.names, batch.features, batch.failures))
     return Response(file.getbuffer(), media_type=format)

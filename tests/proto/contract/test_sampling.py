@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import kstest
 
-from howdeep_extractor.sampling import sample_units
+from howdeep_proto.contract.sampling import sample_units
 
 layers, seeds = st.text(max_size=8), st.integers(0, 2**32 - 1)
 

@@ -1,0 +1,1 @@
+"""Features of named images: in memory, and as .npz, .h5 and .mat files."""
