@@ -1,8 +1,8 @@
 """`howdeep.analyze`: images and trials in, agreement per layer out."""
 
-import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -11,22 +11,26 @@ import pandas as pd
 
 from howdeep.analysis import Analysis, read_analysis
 from howdeep.remote.jobs import analyze_on_server
-from howdeep.sources import open_source, require_full_install
+from howdeep.sources import open_models, require_full_install, split_models
+from howdeep.wrapping import WrappedModel
 from howdeep_proto.errors import InputError
-from howdeep_proto.images.folders import TrialFiles, scan_folder, trial_files
+from howdeep_proto.feature_files.features import Features
+from howdeep_proto.feature_files.layout import FORMATS
+from howdeep_proto.images.folders import ImageFile, TrialFiles, trial_files
+from howdeep_proto.images.in_memory import gather_images
 from howdeep_proto.options.analysis import AnalysisOptions
-from howdeep_proto.progress import Progress, silent
+from howdeep_proto.progress import Progress, log, silent
 from howdeep_proto.settings import Settings
 
-log = logging.getLogger("howdeep")
+Images = str | PathLike[str] | Features | Mapping[str, Any]
 
 
 def analyze(
-    images: str | Path,
+    images: Images,
     trials: str | Path | Sequence[str | Path] | pd.DataFrame,
     *,
-    train: str | Path | None = None,
-    model: str | Sequence[str] = "vgg16",
+    train: Images | None = None,
+    model: str | WrappedModel | Sequence[str | WrappedModel] = "vgg16",
     layers: str | Sequence[str] = (),
     out: str | Path | None = None,
     extractor: str | None = None,
@@ -36,39 +40,84 @@ def analyze(
 ) -> Analysis:
     """Does what `howdeep analyze` does; every flag is a keyword, as in `min_rt=150`.
 
+    `images` and `train` are folders, feature files, `Features`, or dicts of images by name.
     Without `out` no figure is drawn and no folder is kept.
     """
-    chosen = AnalysisOptions.checked(model=model, layers=layers, **options)
+    names, wrapped = split_models(model)
+    chosen = AnalysisOptions.checked(model=names, layers=layers, **options)
     paths: Sequence[Any] = trials if isinstance(trials, list | tuple) and trials else [trials]
     if isinstance(trials, pd.DataFrame):
         paths = []
-    if not all(isinstance(path, str | Path) for path in (images, *paths)):
-        raise InputError("Give the images' folder, then the trials as paths or a data frame.")
+    if not all(isinstance(path, str | Path) for path in paths):
+        raise InputError("Give the images, then the trials as paths or a data frame.")
     if out is not None:
         out = Path(out).expanduser()
-        _check_apart(out, [images, *paths, *filter(None, [train])])
+        _check_apart(out, [it for it in (images, *paths, train) if isinstance(it, str | Path)])
     if server and extractor:
         raise InputError("A server uses its own extractor. Give --server or --extractor, not both.")
+    if server and wrapped:
+        raise InputError(
+            "A module in memory can't go to a server. Send what howdeep.extract gives for it."
+        )
     if not server:
         require_full_install(", or name a running analysis service with --server URL")
     with TemporaryDirectory() as scratch:
-        stimuli = scan_folder(Path(images)).images
-        training = None if train is None else scan_folder(Path(train)).images
+        stimuli, training = _opened(images), None if train is None else _opened(train)
+        if training is not None and isinstance(stimuli, list) != isinstance(training, list):
+            raise InputError("Give the stimuli and --train both as images, or both as features.")
         if isinstance(trials, pd.DataFrame):
             files = TrialFiles({"<data frame>": Path(scratch, "table")}, [])
             trials.to_csv(Path(scratch, "table"), index=any(trials.index.names))
         else:
             files = trial_files(*map(Path, paths))
         folder = out or Path(scratch, "analysis")
-        work, draw = (stimuli, training, files, chosen), out is not None
+        draw = out is not None
         if server:
-            analyze_on_server(server, *work, progress, folder, draw)
+            sent = _sendable(stimuli, Path(scratch, "features.npz"))
+            sent_too = None if training is None else _sendable(training, Path(scratch, "train.npz"))
+            analyze_on_server(server, sent, sent_too, files, chosen, progress, folder, draw)
         else:
+            from howdeep_analysis.given_features import ArraySource
             from howdeep_analysis.pipeline import run_analysis
 
-            with open_source(extractor) as source:
-                run_analysis(*work, source, Settings(), progress, log.info, folder, draw)
+            rest = Settings(), progress, log.info, folder, draw
+            if isinstance(stimuli, list):
+                assert training is None or isinstance(training, list)
+                with open_models(wrapped, chosen, extractor) as source:
+                    run_analysis(stimuli, training, files, chosen, source, *rest)
+            else:
+                assert not isinstance(training, list)
+                given = ArraySource(
+                    _loaded(stimuli), _loaded(training) if training else None, chosen
+                )
+                run_analysis(given.stimuli, given.training, files, given.options, given, *rest)
         return replace(read_analysis(folder), folder=out)
+
+
+def _opened(given: object) -> list[ImageFile] | Features | Path:
+    """A feature file stays a path, as a server reads it for itself."""
+    if isinstance(given, Features):
+        return given
+    path = Path(given).expanduser() if isinstance(given, str | PathLike) else None
+    if path and path.is_file() and path.suffix.lower() in FORMATS:
+        return path
+    if not isinstance(given, str | PathLike | Mapping) or not given:
+        raise InputError(
+            "Give images as a folder, a feature file, howdeep.Features, or a dict by name such as "
+            "{'animal/cat': array}: trials find their images by name."
+        )
+    return sorted(gather_images(given), key=lambda image: image.name)
+
+
+def _loaded(features: Features | Path) -> Features:
+    return Features.load(features, features.name) if isinstance(features, Path) else features
+
+
+def _sendable(given: list[ImageFile] | Features | Path, scratch: Path) -> list[ImageFile] | Path:
+    if not isinstance(given, Features):
+        return given
+    given.save(scratch)
+    return scratch
 
 
 def _check_apart(out: Path, inputs: Sequence[str | Path]) -> None:

@@ -35,14 +35,15 @@ def analyze(
     Parameters
     ----------
     images
-        The stimuli, in one sub-folder per class unless the trials have a `label` column.
+        The stimuli, in one sub-folder per class unless the trials have a `label` column. Or their
+        features, as an .npz, .h5 or .mat file.
     trials
         Trial files, or folders of them.
     out
         The folder for the tables, the figures and the report.
     train
-        Train the readouts on these images, in one sub-folder per class. Without it they are
-        cross-fitted on the stimuli.
+        Train the readouts on these images, in one sub-folder per class, or on these features.
+        Without it they are cross-fitted on the stimuli.
     server
         Hand the whole analysis to the analysis service at this URL.
     """

@@ -9,6 +9,7 @@ from howdeep_analysis.readout.replicates import Contrasts
 from howdeep_analysis.results import Point, Role
 from howdeep_analysis.scoring.model_scores import ModelScores
 from howdeep_proto.arrays import Doubles
+from howdeep_proto.contract.sampling import layers_with
 from howdeep_proto.contract.source import FeatureSource
 from howdeep_proto.errors import InputError, NotFoundError, listing, suggestion
 from howdeep_proto.options.analysis import AnalysisOptions
@@ -21,7 +22,9 @@ class ModelRun:
 
     role: Role
     spec: FeatureSpec
-    input: InputFormat
+    input: InputFormat | None
+    weights: str
+    """Their full name and what they were trained on."""
 
 
 def plan_runs(source: FeatureSource, options: AnalysisOptions) -> list[ModelRun]:
@@ -35,13 +38,8 @@ def plan_runs(source: FeatureSource, options: AnalysisOptions) -> list[ModelRun]
     if options.untrained:
         trained = [m for m in options.model if m != "pixels" and not m.startswith("untrained:")]
         wanted += [(Role.UNTRAINED, f"untrained:{model}", layers[model]) for model in trained]
-    shared = options.model_dump(include={*Preprocessing.model_fields, "units", "seed"})
     runs = [
-        ModelRun(
-            role,
-            FeatureSpec(model=model, layers=names, **shared),
-            source.describe(model, names).input,
-        )
+        _run(source, role, model, names, options)
         for role, model, names in wanted
         if role is Role.MODEL or model not in options.model
     ]
@@ -53,8 +51,21 @@ def plan_runs(source: FeatureSource, options: AnalysisOptions) -> list[ModelRun]
     ]
 
 
+def _run(
+    source: FeatureSource, role: Role, model: str, layers: tuple[str, ...], options: AnalysisOptions
+) -> ModelRun:
+    shared = options.model_dump(include={*Preprocessing.model_fields, "units", "seed"})
+    info = source.describe(model, layers, options.size)
+    if options.units == "cls" and role is Role.PIXELS:
+        del shared["units"]  # Pixels have no class token, so they are sampled as usual.
+    elif options.units == "cls" and not layers:
+        layers = tuple(layer.name for layer in layers_with("cls", info.layers, model))
+    spec = FeatureSpec(model=model, layers=layers, **shared)
+    return ModelRun(role, spec, info.input, info.weights)
+
+
 def _is_sampled(source: FeatureSource, spec: FeatureSpec) -> bool:
-    layers = source.describe(spec.model, spec.layers).layers
+    layers = source.describe(spec.model, spec.layers, spec.size).layers
     return any(spec.layer_ref(layer.name).is_sample_of(layer.shape) for layer in layers)
 
 

@@ -15,6 +15,7 @@ from howdeep_proto.contract.features import (
 from howdeep_proto.contract.sampling import Tap
 from howdeep_proto.errors import InputError, listing, suggestion
 from howdeep_proto.feature_files.features import Features
+from howdeep_proto.feature_files.layout import Header
 from howdeep_proto.files.memo import key_of
 from howdeep_proto.images.folders import ImageFile
 from howdeep_proto.options.analysis import AnalysisOptions
@@ -83,7 +84,8 @@ class ArraySource:
                     f"{suggestion(name, self._layers)}"
                 )
         in_order = tuple(layer for name, layer in self._layers.items() if name in asked)
-        return ModelInfo(**dict(self.models()[0]), input=self._header.input, layers=in_order)
+        weights, input = self._provenance.weights, self._header.input
+        return ModelInfo(**dict(self.models()[0]), weights=weights, input=input, layers=in_order)
 
     def provenance(
         self, model: str, layers: Sequence[str] = (), size: int | None = None
@@ -117,9 +119,13 @@ def record_of(stimuli: Sequence[ImageFile]) -> GivenFeatures | None:
         return None
     if (made := rows[0].features.header.settings) is None:
         return GivenFeatures()
-    taps = rows[0].features.header.taps().values()
-    is_whole = bool(taps) and all(tap.units == "all" for tap in taps)
-    return GivenFeatures(units="all" if is_whole else made.units, seed=made.seed)
+    seeds = sorted({made.layer_ref(text).seed for text in rows[0].features})
+    return GivenFeatures(units=_units_held(rows[0].features.header, made), seeds=seeds)
+
+
+def _units_held(header: Header, made: FeatureSpec) -> Units:
+    is_whole = {tap.units for tap in header.taps().values()} == {"all"}
+    return "all" if is_whole else made.units
 
 
 def _layer_name(text: str) -> str:
@@ -182,9 +188,7 @@ def _how_made(features: Features) -> dict[str, object]:
     known |= made.part(Preprocessing).model_dump(exclude={"size"})
     if features.header.input:
         known["size"] = features.header.input.size
-    taps = features.header.taps().values()
-    kinds = {tap.units for tap in taps} or {made.units}
-    known["units"] = "all" if kinds == {"all"} else made.units
+    known["units"] = _units_held(features.header, made)
     if isinstance(known["units"], int):
         known["seed"] = made.seed
     return known

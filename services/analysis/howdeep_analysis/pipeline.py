@@ -46,6 +46,9 @@ def run_analysis(
         inputs = read_inputs(stimuli, training, trials, options, notify)
         behavior = summarise_behavior(inputs.trials) if len(inputs.trials.table) else None
         runs, readout = plan_runs(source, options), options.part(ReadoutOptions)
+        for run in runs:
+            if run.role is Role.MODEL and run.weights:
+                notify(f"{run.spec.model}: {run.weights}.")
         memo = readout_memo(settings)
         split = split_images(inputs.stimuli, inputs.training, readout, memo, progress)
         # Pixels go first: they need no network, so a damaged image ends the run at once.

@@ -16,7 +16,7 @@ from howdeep_proto.analysis_folder import FORMAT, FORMAT_VERSION
 from howdeep_proto.contract.features import Provenance
 from howdeep_proto.errors import listing
 from howdeep_proto.message import Message
-from howdeep_proto.options.features import InputFormat
+from howdeep_proto.options.features import InputFormat, Units
 
 OTHER_CORRELATIONS = ("rho_targets", "rho_distractors", "rho_unadjusted", "rho_rt", "paper_rho")
 
@@ -48,10 +48,19 @@ class Point(Message):
 
 class ModelRecord(Message):
     provenance: Provenance
-    input: InputFormat
+    input: InputFormat | None
+    """None where howdeep did not prepare the images, or has no record of it."""
     copies_removed: list[tuple[str, str]]
     """(training image, the stimulus that it is a copy or a relative of)"""
     copies_sharing_a_fold: list[list[str]]
+
+
+class GivenFeatures(Message):
+    """Features that stood in for images and a model."""
+
+    units: Units | None = None
+    """Which units they hold of each layer; None if howdeep did not extract them."""
+    seeds: list[int] = Field(default_factory=list)
 
 
 class ImageSet(Message):
@@ -94,6 +103,7 @@ class Results(Message):
     """`AnalysisOptions` as they were in that version."""
     models: dict[str, ModelRecord]
     """Controls too."""
+    given: GivenFeatures | None = None
     stimuli: ImageSet
     training: ImageSet | None
     folds: int | None

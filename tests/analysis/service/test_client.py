@@ -13,7 +13,7 @@ import torch
 import torchvision
 
 from benchmarks.harness.processes import howdeep
-from howdeep import HowdeepError, analyze
+from howdeep import HowdeepError, analyze, extract
 from howdeep.commands.jobs import fetch
 from howdeep.remote.jobs import JobClient
 from howdeep_extractor.models import own_models
@@ -44,6 +44,21 @@ def test_the_folder_and_the_words_are_those_of_a_local_run(server, lab, tmp_path
     assert b"not for the server" not in contents(server.home / "jobs" / "uploads").values()
     job = get(server.url, "/jobs")["jobs"][0]["id"]
     assert httpx.get(f"{server.url}/jobs/{job}/report").content == expected["report.html"]
+
+
+def test_features_travel_in_parts_and_give_the_local_folder(server, lab, tmp_path, monkeypatch):
+    monkeypatch.setattr("howdeep.remote.jobs._BATCH_BYTES", 50_000)
+    draw_classes(tmp_path / "train", {"animal": 15, "car": 15}, seed=6)
+    extract(lab.images, "pixels", units="all", size=32).save(tmp_path / "f.mat")
+    train = extract(tmp_path / "train", "pixels", units="all", size=32)
+    for out, url in (("local", None), ("remote", server.url)):
+        analyze(
+            tmp_path / "f.mat", lab.trials, train=train, out=tmp_path / out, server=url, **BRIEF
+        )
+    assert contents(tmp_path / "remote") == contents(tmp_path / "local")
+    (tmp_path / "f.npz").write_text("damaged")
+    with pytest.raises(HowdeepError, match=r"Can't read 'f\.npz'"):
+        analyze(tmp_path / "f.npz", lab.trials, server=server.url)
 
 
 def test_only_what_the_server_lacks_is_uploaded(server, tmp_path):

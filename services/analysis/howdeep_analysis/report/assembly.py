@@ -9,6 +9,7 @@ from howdeep_analysis.agreement.results import Agreement
 from howdeep_analysis.behavior.results import Behavior
 from howdeep_analysis.behavior.rt_histograms import rt_histograms
 from howdeep_analysis.curves import ModelRun
+from howdeep_analysis.given_features import record_of
 from howdeep_analysis.inputs import Inputs
 from howdeep_analysis.report import thumbnails
 from howdeep_analysis.report.sentences import context, gaps, notes_on_split, with_notes
@@ -62,6 +63,7 @@ def assemble_results(
             for run, scores in scored.items()
             if run.role is not Role.SAMPLE
         },
+        given=record_of(inputs.stimuli.images),
         stimuli=inputs.stimulus_set,
         training=inputs.training_set,
         folds=None if inputs.training else min(options.folds, split.smallest_class),

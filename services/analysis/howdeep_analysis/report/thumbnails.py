@@ -11,9 +11,11 @@ from PIL import Image
 
 from howdeep_analysis.curves import ModelRun
 from howdeep_analysis.results import Disagreement, Thumbnail
+from howdeep_analysis.scoring.feature_rows import without_pictures
 from howdeep_analysis.scoring.split import LabelledImages
 from howdeep_proto.images.folders import ImageFile
 from howdeep_proto.images.pixels import network_input
+from howdeep_proto.options.features import InputFormat
 from howdeep_proto.task import DISTRACTOR, TARGET
 
 PER_ROW = 6
@@ -26,6 +28,8 @@ def disagreements(
     run: ModelRun,
 ) -> list[Disagreement]:
     """The images on which the two differ most, either way, with both scaled from 0 to 1."""
+    if without_pictures(images):
+        return []
     # Not people's ranks: near the ceiling, one slip would make an image rank as a hard one.
     ease_for_people = (human - human.min()) / (np.ptp(human) or 1)
     gap = ease_for_people - pd.Series(model).rank(pct=True).to_numpy()
@@ -46,6 +50,8 @@ def disagreements(
 
 def network_inputs(stimuli: LabelledImages, run: ModelRun) -> list[Thumbnail]:
     """Targets and distractors, spread evenly over the names."""
+    if run.input is None or without_pictures(stimuli.images):
+        return []
     chosen: list[ImageFile] = []
     for answer in (TARGET, DISTRACTOR):
         members = np.flatnonzero(stimuli.answers == answer)
@@ -55,7 +61,7 @@ def network_inputs(stimuli: LabelledImages, run: ModelRun) -> list[Thumbnail]:
 
 
 def _jpeg(image: ImageFile, run: ModelRun) -> str:
-    pixels = network_input(image.read(), image.name, run.spec, run.input)
+    pixels = network_input(image.read(), image.name, run.spec, run.input or InputFormat())
     file = io.BytesIO()
     Image.fromarray(pixels).save(file, "JPEG", quality=85)
     return base64.b64encode(file.getvalue()).decode()

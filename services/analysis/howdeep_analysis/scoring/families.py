@@ -88,7 +88,7 @@ def _evident_families(
         if _could_be_sources(candidate, is_new, names, answers) and _look_alike(
             candidate, is_new, groups, looks
         ):
-            groups, found_by = _merged(groups, candidate), ["their names and pictures"]
+            groups, found_by = _merged(groups, candidate), [f"their names and {looks.source}"]
 
     by_outline = join_groups(np.arange(len(names)), *looks.same_outlines(stimuli))
     is_new = _gains_relatives(by_outline, groups, stimuli) & ~looks.is_framed[:stimuli]

@@ -59,12 +59,12 @@ def score_model(
 
     Each layer is stored as it is finished, and only those that are not stored are fetched.
     """
-    info = source.describe(spec.model, spec.layers)
-    provenance = source.provenance(spec.model, spec.layers)
+    info = source.describe(spec.model, spec.layers, spec.size)
+    provenance = source.provenance(spec.model, spec.layers, spec.size)
     memo, near = readout_memo(settings), options.copies == "near"
     stimuli = split.images[: split.stimuli]
     refuse_seen_stimuli(spec.model, source.trained_on(spec.model), stimuli, near, memo, progress)
-    recipe = [provenance.numerics, info.input.model_dump(), spec.part(Preprocessing).model_dump()]
+    recipe = [provenance.numerics, spec.part(Preprocessing).model_dump()]
     stored = StoredReadouts(memo, split, [*recipe, options.model_dump()])
 
     samples = {layer: _samples_of(layer, spec, options.unit_samples) for layer in info.layers}
@@ -119,7 +119,7 @@ def _request(
             f"{spec.model!r} would need {len(every):,} samples of layers, over the limit of "
             f"{MAX_LAYERS_PER_REQUEST:,}. Name fewer --layers or lower --unit-samples."
         )
-    same_numbers = source.provenance(spec.model, few).numerics == provenance.numerics
+    same_numbers = source.provenance(spec.model, few, spec.size).numerics == provenance.numerics
     return spec.model_copy(update={"layers": few if same_numbers else every})
 
 

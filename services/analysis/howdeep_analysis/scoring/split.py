@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import compress
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from howdeep_analysis.readout.classifier import is_unbalanced
 from howdeep_analysis.readout.folds import groups_per_class
 from howdeep_analysis.scoring.families import find_families
+from howdeep_analysis.scoring.feature_rows import appearances_of_rows, equal_rows, without_pictures
 from howdeep_analysis.scoring.leakage import Leakage, appearances_of, group_copies, list_copies
 from howdeep_proto.arrays import Indices
 from howdeep_proto.errors import InputError
@@ -81,7 +83,13 @@ def split_images(
         np.concatenate([it.answers for it in parts]).astype(np.intp),
         len(stimuli.images),
     )
-    copies = group_copies(images, options.copies == "near", memo, progress)
+    near = options.copies == "near"
+    if rows := without_pictures(images):
+        copies = equal_rows(rows) if near else group_copies(rows, False, memo, progress)
+        appearances = partial(appearances_of_rows, rows)
+    else:
+        copies = group_copies(images, near, memo, progress)
+        appearances = partial(appearances_of, images, memo, progress)
     families = find_families(
         [image.name for image in images],
         answers,
@@ -89,7 +97,7 @@ def split_images(
         copies,
         stimuli.sources,
         options.group_pattern,
-        lambda: appearances_of(images, memo, progress),
+        appearances,
     )
     groups = families.groups
     leakage = Leakage(

@@ -30,7 +30,7 @@ def plant(
     """`count` readouts of the one layer of `spec`, each with its own units and folds."""
     if len(spec.layers) != 1:
         raise InputError(f"--layer takes one layer. `howdeep layers {spec.model}` lists them.")
-    [layer] = source.describe(spec.model, spec.layers).layers
+    [layer] = source.describe(spec.model, spec.layers, spec.size).layers
     # Never the whole layer, which is what the analysis reads of a small one.
     units = max(1, min(MOST_UNITS, math.prod(layer.shape) // 2))
     own_seed = int(np.random.default_rng(seed).integers(2**32))
