@@ -60,6 +60,7 @@ class Appearances:
     """Its histogram of colours, which another view of an object keeps."""
     outlines: Floats
     is_framed: Flags
+    source: str = "pictures"
 
     @classmethod
     def of(cls, texts: Sequence[str]) -> "Appearances":

@@ -103,4 +103,5 @@ def appearances_of_rows(rows: Sequence[FeatureRow]) -> Appearances:
     layouts = np.array([row.sketches[0] for row in rows])
     layouts -= layouts.mean(axis=0)
     layouts /= np.linalg.norm(layouts, axis=1, keepdims=True).clip(min=np.finfo(np.float32).tiny)
-    return Appearances(layouts, palettes=layouts[:, :0], outlines=layouts[:, :0], source="features")
+    none, is_framed = layouts[:, :0], np.zeros(len(rows), bool)
+    return Appearances(layouts, none, none, is_framed, source="features")
