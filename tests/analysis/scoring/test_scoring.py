@@ -34,7 +34,7 @@ class Source(SimulatedSource):
         self.passes, self.seen, self.origin = [], [], {}
         self.alter = lambda batch: batch
 
-    def provenance(self, model, layers=()):
+    def provenance(self, model, layers=(), size=None):
         return super().provenance(model).model_copy(update=self.origin)
 
     def trained_on(self, model):

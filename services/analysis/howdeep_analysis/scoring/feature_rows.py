@@ -7,7 +7,6 @@ from itertools import groupby
 from pathlib import Path
 
 import numpy as np
-from scipy.spatial import KDTree
 
 from howdeep_analysis.scoring.appearance import Appearances
 from howdeep_proto.arrays import Floats, Indices
@@ -89,6 +88,8 @@ def values_of(rows: Sequence[FeatureRow], layer: str) -> Floats:
 
 def equal_rows(rows: Sequence[FeatureRow]) -> Indices:
     """For each row, the index of the first with the same features, but for rounding."""
+    from scipy.spatial import KDTree  # Slow to import, and analyses of images do without it.
+
     sketches = np.array([row.sketches[:, :_AXES_OF_SEARCH] for row in rows], np.float64)
     spreads = sketches.std(axis=0).mean(axis=1, keepdims=True)
     points = (sketches / np.where(spreads, spreads, 1)).mean(axis=1)
