@@ -2,6 +2,7 @@
 
 Some designs simulate the model's scores. Those named like `500-cross` fit readouts to real
 features, of a zip of photographs in class folders (CIFAR-10), and take over an hour on one core.
+Those named like `rt:500-cross` ask other questions of the same readouts.
 People are simulated in all. The truth is a quantity's mean over the other studies.
 
     python -m benchmarks.calibration [--pool ZIP] [--keep FOLDER] [--studies N] [DESIGN ...]
@@ -14,6 +15,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
+from benchmarks import calibration_questions as questions
 from benchmarks import calibration_refitted as refitted
 from benchmarks.harness.coverage import as_numbers, coverage, truth_of
 from benchmarks.harness.simulated import fixed_scores
@@ -154,7 +156,7 @@ def _numbers(estimate):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    every = [*DESIGNS, *refitted.DESIGNS]
+    every = [*DESIGNS, *refitted.DESIGNS, *questions.DESIGNS]
     parser.add_argument("designs", nargs="*", help=f"of {', '.join(every)}; all by default")
     parser.add_argument("--studies", type=int, default=200)
     parser.add_argument("--draws", type=int, default=500)
@@ -169,7 +171,10 @@ def main():
             parser.error(f"{options.pool} is missing. Name a zip of CIFAR-10 images with --pool.")
         with TemporaryDirectory() as scratch:
             folder = options.keep or Path(scratch)
-            print_table(real, refitted.calibrate_all(options.pool, folder, real, *size))
+            if plain := [name for name in real if name in refitted.DESIGNS]:
+                print_table(plain, refitted.calibrate_all(options.pool, folder, plain, *size))
+            for name in [name for name in real if name not in plain]:
+                print_table([name], [questions.calibrate(options.pool, folder, name, *size)])
 
 
 def print_table(names, columns):

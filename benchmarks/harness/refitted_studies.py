@@ -6,7 +6,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
-from howdeep_extractor.sampling import sample_units
 
 from benchmarks.harness.pool import ANIMALS, KEPT_UNITS, LAYERS, VIEWS, Pool
 from benchmarks.harness.simulated import SimulatedSource
@@ -14,6 +13,7 @@ from howdeep_analysis.scoring.leakage import Leakage
 from howdeep_analysis.scoring.model_scores import score_model
 from howdeep_analysis.scoring.split import Split
 from howdeep_proto.contract.features import FeatureBatch, LayerInfo, ModelInfo
+from howdeep_proto.contract.sampling import sample_units
 from howdeep_proto.images.folders import ImageFile
 from howdeep_proto.options.features import FeatureSpec, InputFormat
 from howdeep_proto.options.readout import ReadoutOptions

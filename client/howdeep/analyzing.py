@@ -18,11 +18,12 @@ from howdeep_proto.feature_files.features import Features
 from howdeep_proto.feature_files.layout import FORMATS
 from howdeep_proto.images.folders import ImageFile, TrialFiles, trial_files
 from howdeep_proto.images.in_memory import gather_images
-from howdeep_proto.options.analysis import AnalysisOptions
+from howdeep_proto.options.analysis import AnalysisOptions, is_table
 from howdeep_proto.progress import Progress, log, silent
 from howdeep_proto.settings import Settings
 
 Images = str | PathLike[str] | Features | Mapping[str, Any]
+Control = str | PathLike[str] | pd.DataFrame
 
 
 def analyze(
@@ -32,6 +33,7 @@ def analyze(
     train: Images | None = None,
     model: str | WrappedModel | Sequence[str | WrappedModel] = "vgg16",
     layers: str | Sequence[str] = (),
+    control_for: Control | Sequence[Control] = (),
     out: str | Path | None = None,
     extractor: str | None = None,
     server: str | None = None,
@@ -44,7 +46,8 @@ def analyze(
     Without `out` no figure is drawn and no folder is kept.
     """
     names, wrapped = split_models(model)
-    chosen = AnalysisOptions.checked(model=names, layers=layers, **options)
+    controls, tables = _named_controls(control_for)
+    chosen = AnalysisOptions.checked(model=names, layers=layers, control_for=controls, **options)
     paths: Sequence[Any] = trials if isinstance(trials, list | tuple) and trials else [trials]
     if isinstance(trials, pd.DataFrame):
         paths = []
@@ -52,7 +55,10 @@ def analyze(
         raise InputError("Give the images, then the trials as paths or a data frame.")
     if out is not None:
         out = Path(out).expanduser()
-        _check_apart(out, [it for it in (images, *paths, train) if isinstance(it, str | Path)])
+        _check_apart(
+            out,
+            [it for it in (images, *paths, train, *tables.values()) if isinstance(it, str | Path)],
+        )
     if server and extractor:
         raise InputError("A server uses its own extractor. Give --server or --extractor, not both.")
     if server and wrapped:
@@ -66,10 +72,14 @@ def analyze(
         if training is not None and isinstance(stimuli, list) != isinstance(training, list):
             raise InputError("Give the stimuli and --train both as images, or both as features.")
         if isinstance(trials, pd.DataFrame):
-            files = TrialFiles({"<data frame>": Path(scratch, "table")}, [])
-            trials.to_csv(Path(scratch, "table"), index=any(trials.index.names))
+            files = TrialFiles({"<data frame>": _as_file(trials, Path(scratch, "table"))}, [])
         else:
             files = trial_files(*map(Path, paths))
+        covariates = {
+            name: _as_file(table, Path(scratch, f"covariates-{number}"))
+            for number, (name, table) in enumerate(tables.items())
+        }
+        files = files._replace(covariates=covariates)
         folder = out or Path(scratch, "analysis")
         draw = out is not None
         if server:
@@ -92,6 +102,36 @@ def analyze(
                 )
                 run_analysis(given.stimuli, given.training, files, given.options, given, *rest)
         return replace(read_analysis(folder), folder=out)
+
+
+def _named_controls(given: object) -> tuple[list[Any], dict[str, Path | pd.DataFrame]]:
+    """The values of --control-for, with each table by its name alone; and those tables."""
+    controls: list[Any] = list(given) if isinstance(given, list | tuple) else [given]
+    tables: dict[str, Path | pd.DataFrame] = {}
+    for position, control in enumerate(controls):
+        table: Path | pd.DataFrame
+        if isinstance(control, pd.DataFrame):
+            name, table = f"data frame {position + 1}.csv", control
+        elif isinstance(control, PathLike) or (isinstance(control, str) and is_table(control)):
+            table = Path(control).expanduser()
+            name = table.name
+            if not (table.is_file() and is_table(name)):
+                raise InputError(
+                    f"--control-for: there is no table {str(table)!r}. Name a CSV file."
+                )
+        else:
+            continue
+        if name in tables:
+            raise InputError(f"--control-for: two tables are called {name!r}. Rename one.")
+        controls[position], tables[name] = name, table
+    return controls, tables
+
+
+def _as_file(table: Path | pd.DataFrame, scratch: Path) -> Path:
+    if isinstance(table, Path):
+        return table
+    table.to_csv(scratch, index=any(table.index.names))
+    return scratch
 
 
 def _opened(given: object) -> list[ImageFile] | Features | Path:

@@ -24,7 +24,7 @@ METHODS = "methods.md"
 FIGURES = "figures"
 
 _SHARED_FIGURES = ("accuracy", "agreement", "rt", "disagreements")
-_MODEL_FIGURES = ("layers", "measures", "scores", "conditions")
+_MODEL_FIGURES = ("layers", "measures", "scores", "conditions", "groups", "shifts")
 
 # Table -> its text columns, and the numbers that are read back from it.
 _COLUMNS = {
@@ -35,6 +35,10 @@ _COLUMNS = {
     "controls": (["control", "model", "layer"], []),
     "scores": (["model", "layer", "image"], ["score"]),
     "images": (["image", "label", "sha256"], ["human_score", "target"]),
+}
+_COLUMNS_WITH_GROUPS = {
+    "groups": (["group", "model", "layer"], ["rho"]),
+    "shifts": (["model", "group", "against"], ["shift"]),
 }
 
 
@@ -53,12 +57,17 @@ class Analysis:
     """A row per model, layer and image."""
     images: pd.DataFrame = field(repr=False)
     """A row per image."""
+    groups: pd.DataFrame | None = field(default=None, repr=False)
+    """With --by, a row per group, model and layer."""
+    shifts: pd.DataFrame | None = field(default=None, repr=False)
+    """With --by, a row per model and comparison of groups."""
 
     @property
     def verdict(self) -> str:
-        """The answer in words: a line per model, then one per pair of models."""
+        """The answer in words: a line per model, per pair of models, and per test of --by."""
         agreement = self.results["agreement"]
         findings = agreement["verdicts"] + agreement["comparisons"]
+        findings += agreement.get("depth_shifts", [])
         return "\n".join(finding["sentence"] for finding in findings)
 
     @property
@@ -91,7 +100,7 @@ def read_results(folder: Path) -> dict[str, Any]:
 def read_analysis(folder: str | Path) -> Analysis:
     folder = Path(folder)
     results, tables = read_results(folder), {}
-    for name, (text, numbers) in _COLUMNS.items():
+    for name, (text, numbers) in (_COLUMNS | _group_tables(results)).items():
         path = folder / f"{name}.csv"
         try:
             tables[name] = read_csv(path, text)
@@ -103,6 +112,10 @@ def read_analysis(folder: str | Path) -> Analysis:
     return Analysis(folder, results, **tables)
 
 
+def _group_tables(results: dict[str, Any]) -> dict[str, tuple[list[str], list[str]]]:
+    return _COLUMNS_WITH_GROUPS if results.get("options", {}).get("by") else {}
+
+
 def figure_name(kind: str, model: str) -> str:
     return f"{kind}-{quote(model, safe='')}" if model else kind
 
@@ -111,14 +124,17 @@ def figure_name(kind: str, model: str) -> str:
 def new_analysis_folder(out: Path) -> Iterator[Path]:
     """Like `new_folder`. No earlier report or figure of ours stays, and all the user's do."""
     # Many programs write a results.json, and only our own may be replaced.
-    models = read_results(out)["models"] if (out / RESULTS).exists() else []
+    earlier = read_results(out) if (out / RESULTS).exists() else {}
+    models = earlier.get("models", [])
     names = [*_SHARED_FIGURES, *(figure_name(kind, m) for kind in _MODEL_FIGURES for m in models)]
     ours = {f"{name}.{ending}" for name in names for ending in ("svg", "pdf", "png")}
     with new_folder(out, RESULTS) as draft:
         yield draft
         old, new = out / FIGURES, draft / FIGURES
         figures = [path for path in old.glob("*") if path.name in ours]
-        for stale in (out / REPORT, out / METHODS, *figures):
+        tables = [out / f"{name}.csv" for name in _group_tables(earlier)]
+        is_redrawn = not (draft / RESULTS).exists()
+        for stale in (out / REPORT, out / METHODS, *figures, *([] if is_redrawn else tables)):
             stale.unlink(missing_ok=True)
         if old.is_dir() and new.is_dir():  # One by one, as the user's figures may lie there.
             for figure in list(new.iterdir()):

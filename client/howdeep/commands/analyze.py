@@ -10,7 +10,7 @@ from howdeep import analyzing
 from howdeep.commands.flags import ExtractorUrl, Flattened
 from howdeep.commands.terminal import print_table, show_progress, stdout
 from howdeep_proto.analysis_folder import REPORT, Analysis, read_analysis
-from howdeep_proto.options.analysis import CurveOptions
+from howdeep_proto.options.analysis import CurveOptions, QuestionOptions
 from howdeep_proto.options.features import Preprocessing
 from howdeep_proto.options.readout import ReadoutOptions
 from howdeep_proto.options.trials import TrialOptions
@@ -26,6 +26,7 @@ def analyze(
     extractor: ExtractorUrl = None,
     server: str | None = None,
     curves: Annotated[CurveOptions | None, Flattened, Parameter(group="Curves")] = None,
+    question: Annotated[QuestionOptions | None, Flattened, Parameter(group="Question")] = None,
     pixels: Annotated[Preprocessing | None, Flattened, Parameter(group="Images")] = None,
     readout: Annotated[ReadoutOptions | None, Flattened, Parameter(group="Readout")] = None,
     reading: Annotated[TrialOptions | None, Flattened, Parameter(group="Trials")] = None,
@@ -48,7 +49,9 @@ def analyze(
         Hand the whole analysis to the analysis service at this URL.
     """
     options = {
-        name: value for part in (curves, pixels, readout, reading) for name, value in part or ()
+        name: value
+        for part in (curves, question, pixels, readout, reading)
+        for name, value in part or ()
     }
     with show_progress() as progress:
         analysis = analyzing.analyze(

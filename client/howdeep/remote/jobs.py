@@ -156,6 +156,11 @@ def analyze_on_server(
                 progress(f"Hashing {stage}", len(found), len(folder))
             return found
 
+        def tables(stage: str, paths: Mapping[str, Path]) -> dict[str, str]:
+            return digests(
+                stage, {name: partial(read_file, name, it) for name, it in paths.items()}
+            )
+
         def listed(stage: str, given: ImagesOrFeatures) -> object:
             if not isinstance(given, Path):
                 return digests(stage, {image.name: image.read for image in given})
@@ -164,11 +169,11 @@ def analyze_on_server(
             return {"name": given.name, "parts": list(parts.values())}
 
         names = ("features", "train_features") if isinstance(stimuli, Path) else ("images", "train")
-        trial_readers = {name: partial(read_file, name, it) for name, it in trials.files.items()}
         submission = Submission.checked(
             **{names[0]: listed("stimuli", stimuli)},
             **{names[1]: listed("training images", training) if training else None},
-            trials=digests("trials", trial_readers),
+            trials=tables("trials", trials.files),
+            covariates=tables("covariates", trials.covariates),
             passed_over=trials.passed_over,
             options=options,
             draw=draw,

@@ -46,6 +46,8 @@ class Submission(Message):
     """In place of `train`, and only with `features`."""
     passed_over: list[Name] = Field(default_factory=list, max_length=MAX_FILES_PER_FOLDER)
     """Other files in the folder of trials, for the audit."""
+    covariates: dict[Name, Digest] = Field(default_factory=dict, max_length=20)
+    """The tables that `options.control_for` names."""
     options: AnalysisOptions = AnalysisOptions()
     draw: bool = True
     """Without it there are no figures and no report."""
@@ -72,7 +74,9 @@ class Submission(Message):
         return f"{', '.join(self.options.model)} on {len(self.images or ()):,} images"
 
     def digests(self) -> set[str]:
-        folders = [it.values() for it in (self.images, self.trials, self.train) if it]
+        folders = [
+            it.values() for it in (self.images, self.trials, self.train, self.covariates) if it
+        ]
         parts = [it.parts for it in (self.features, self.train_features) if it]
         return set[str]().union(*folders, *parts)
 

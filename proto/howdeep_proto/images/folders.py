@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -66,6 +66,8 @@ class TrialFiles(NamedTuple):
     files: dict[str, Path]
     """By name under their folder. A path says nothing: on a server it is named by a digest."""
     passed_over: list[str]
+    covariates: Mapping[str, Path] = {}
+    """The tables that --control-for names."""
 
 
 def check_file_size(name: str, size: int) -> None:

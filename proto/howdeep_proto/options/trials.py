@@ -101,6 +101,11 @@ class TrialOptions(Message):
     max_rt: Milliseconds | None = None
     """Exclude responses slower than this many ms; in a go/no-go task, only their RTs."""
 
+    @property
+    def measure_column(self) -> str | None:
+        """Only an analysis has one."""
+        return None
+
     @model_validator(mode="after")
     def _check_rt_range(self) -> Self:
         if any(0 < (limit or 0) < 10 for limit in (self.min_rt, self.max_rt)):

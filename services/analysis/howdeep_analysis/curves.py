@@ -12,8 +12,10 @@ from howdeep_proto.arrays import Doubles
 from howdeep_proto.contract.sampling import layers_with
 from howdeep_proto.contract.source import FeatureSource
 from howdeep_proto.errors import InputError, NotFoundError, listing, suggestion
-from howdeep_proto.options.analysis import AnalysisOptions
+from howdeep_proto.options.analysis import AnalysisOptions, is_table
 from howdeep_proto.options.features import FeatureSpec, InputFormat, Preprocessing
+
+_WITHOUT_NETWORK = ("pixels", "gabor")
 
 
 @dataclass(frozen=True)
@@ -36,13 +38,21 @@ def plan_runs(source: FeatureSource, options: AnalysisOptions) -> list[ModelRun]
     if options.pixels:
         wanted.append((Role.PIXELS, "pixels", ()))
     if options.untrained:
-        trained = [m for m in options.model if m != "pixels" and not m.startswith("untrained:")]
+        trained = [
+            m for m in options.model if m not in _WITHOUT_NETWORK and not m.startswith("untrained:")
+        ]
         wanted += [(Role.UNTRAINED, f"untrained:{model}", layers[model]) for model in trained]
     runs = [
         _run(source, role, model, names, options)
         for role, model, names in wanted
         if role is Role.MODEL or model not in options.model
     ]
+    lacking: dict[str, list[str]] = {}
+    for model, layer in controlled_layers(source, options):
+        if not any(run.spec.model == model and layer in _layers_of(source, run) for run in runs):
+            lacking.setdefault(model, []).append(layer)
+    for model, own in lacking.items():
+        runs.append(_run(source, Role.CONTROLLED_FOR, model, tuple(own), options))
     return runs + [
         replace(run, role=Role.SAMPLE, spec=run.spec.model_copy(update={"seed": seed % 2**32}))
         for run in runs
@@ -51,13 +61,33 @@ def plan_runs(source: FeatureSource, options: AnalysisOptions) -> list[ModelRun]
     ]
 
 
+def controlled_layers(source: FeatureSource, options: AnalysisOptions) -> list[tuple[str, str]]:
+    """The model and layer of each --control-for that is no table."""
+    found = []
+    for text in [control for control in options.control_for if not is_table(control)]:
+        model, _, layer = (text, "", text) if text in _WITHOUT_NETWORK else text.rpartition(":")
+        if not model or not layer or "@" in layer:
+            raise InputError(
+                f"--control-for {text!r}: give `pixels`, `gabor`, MODEL:LAYER such as "
+                f"vgg16:conv1_2, or a table such as covariates.csv."
+                f"{suggestion(text, _WITHOUT_NETWORK)}"
+            )
+        found.append((model, source.describe(model, [layer], options.size).layers[0].name))
+    return list(dict.fromkeys(found))
+
+
+def _layers_of(source: FeatureSource, run: ModelRun) -> list[str]:
+    info = source.describe(run.spec.model, run.spec.layers, run.spec.size)
+    return [layer.name for layer in info.layers]
+
+
 def _run(
     source: FeatureSource, role: Role, model: str, layers: tuple[str, ...], options: AnalysisOptions
 ) -> ModelRun:
     shared = options.model_dump(include={*Preprocessing.model_fields, "units", "seed"})
     info = source.describe(model, layers, options.size)
-    if options.units == "cls" and role is Role.PIXELS:
-        del shared["units"]  # Pixels have no class token, so they are sampled as usual.
+    if options.units == "cls" and role is not Role.MODEL and model in _WITHOUT_NETWORK:
+        del shared["units"]  # They have no class token, so they are sampled as usual.
     elif options.units == "cls" and not layers:
         layers = tuple(layer.name for layer in layers_with("cls", info.layers, model))
     spec = FeatureSpec(model=model, layers=layers, **shared)

@@ -76,6 +76,11 @@ class ArraySource:
     def describe(
         self, model: str, layers: Sequence[str] = (), size: int | None = None
     ) -> ModelInfo:
+        if model != self._provenance.model:
+            raise InputError(
+                f"{model!r} needs images, and these are features. Name one of their layers as "
+                f"{self._provenance.model}:LAYER, or a table."
+            )
         asked = [_layer_name(text) for text in layers] or list(self._layers)
         for name in asked:
             if name not in self._layers:

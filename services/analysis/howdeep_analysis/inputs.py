@@ -9,11 +9,13 @@ import pandas as pd
 
 from howdeep_analysis.results import ImageSet
 from howdeep_analysis.scoring.split import LabelledImages
+from howdeep_analysis.trials.audit import TrialAudit
+from howdeep_analysis.trials.covariates import read_covariates
 from howdeep_analysis.trials.reader import Trials, read_trials
 from howdeep_proto.errors import InputError, listing
 from howdeep_proto.images.folders import ImageFile, TrialFiles, folder_labels
-from howdeep_proto.options.analysis import AnalysisOptions
-from howdeep_proto.options.trials import TrialOptions
+from howdeep_proto.images.names import ImageNames
+from howdeep_proto.options.analysis import AnalysisOptions, is_table
 from howdeep_proto.progress import Notify
 from howdeep_proto.task import TARGET, Task
 
@@ -23,6 +25,8 @@ class Inputs:
     trials: Trials
     images: pd.DataFrame
     """In the order of `stimuli`."""
+    covariates: pd.DataFrame
+    """By image. It has no columns without a table of them."""
     stimuli: LabelledImages
     training: LabelledImages | None
     stimulus_set: ImageSet
@@ -43,7 +47,8 @@ def read_inputs(
     options: AnalysisOptions,
     notify: Notify,
 ) -> Inputs:
-    trials = read_trials(source, options.part(TrialOptions), images)
+    trials = read_trials(source, options, images)
+    covariates = _read_covariates(images, source, options, trials.audit)
     for line in trials.audit.lines():
         notify(line)
     by_name = {image.name: image for image in images}
@@ -68,12 +73,28 @@ def read_inputs(
     return Inputs(
         trials=trials,
         images=table[first + [name for name in table if name not in first]],
+        covariates=covariates,
         stimuli=stimuli,
         training=labelled,
         stimulus_set=stimulus_set,
         training_set=training_set,
         audit=trials.audit.lines() + classes,
     )
+
+
+def _read_covariates(
+    images: Sequence[ImageFile], source: TrialFiles, options: AnalysisOptions, audit: TrialAudit
+) -> pd.DataFrame:
+    tables = []
+    for file in filter(is_table, options.control_for):
+        if file not in source.covariates:
+            raise InputError(f"--control-for: the table {file!r} was not sent. Add it to the job.")
+        known = ImageNames(image.name for image in images)
+        tables.append(read_covariates(source.covariates[file], file, known, audit))
+    covariates = pd.concat(tables, axis=1) if tables else pd.DataFrame()
+    if len(again := covariates.columns[covariates.columns.duplicated()]):
+        raise InputError(f"--control-for: two tables have the column {listing(again)}. Rename one.")
+    return covariates
 
 
 def _check_training_classes(labels: list[str], task: Task) -> None:

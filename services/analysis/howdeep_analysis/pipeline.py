@@ -10,8 +10,9 @@ from pathlib import Path
 from howdeep_analysis.agreement.correlations import ScoredImages
 from howdeep_analysis.agreement.summary import measure_agreement
 from howdeep_analysis.behavior.summary import summarise_behavior
-from howdeep_analysis.curves import ModelRun, as_curve, plan_runs, points_of
+from howdeep_analysis.curves import ModelRun, as_curve, controlled_layers, plan_runs, points_of
 from howdeep_analysis.inputs import read_inputs
+from howdeep_analysis.question import ask
 from howdeep_analysis.report.assembly import assemble_results, write_tables
 from howdeep_analysis.results import (
     Point,
@@ -44,7 +45,8 @@ def run_analysis(
     """Writes `out` whole or not at all. Without `draw` it has no figures, report or methods."""
     with new_analysis_folder(out) as draft:
         inputs = read_inputs(stimuli, training, trials, options, notify)
-        behavior = summarise_behavior(inputs.trials) if len(inputs.trials.table) else None
+        behavior = summarise_behavior(inputs.trials) if len(inputs.trials.scored) else None
+        asked = ask(inputs, options, controlled_layers(source, options))
         runs, readout = plan_runs(source, options), options.part(ReadoutOptions)
         for run in runs:
             if run.role is Role.MODEL and run.weights:
@@ -61,7 +63,10 @@ def run_analysis(
 
         progress("Statistics", 0, 1)
         curves = [as_curve(point) for point in points]
-        agreement = measure_agreement(inputs.people, curves, images, options.draws, options.seed)
+        images = asked.with_controls(images, points)
+        agreement = measure_agreement(
+            inputs.people, curves, images, options.draws, options.seed, asked.question
+        )
         progress("Statistics", 1, 1)
 
         results = assemble_results(inputs, options, behavior, split, scored, points, agreement)

@@ -30,6 +30,8 @@ class Role(StrEnum):
     SHUFFLED = "shuffled"
     SAMPLE = "seed"
     """A model, analysed again with another seed."""
+    CONTROLLED_FOR = "control-for"
+    """A layer that only --control-for asked for."""
 
 
 class Point(Message):
@@ -120,7 +122,7 @@ class Results(Message):
     """People, the ceiling and the controls, in words."""
     notes: list[str]
     behavior: Behavior | None
-    """None for a table of scores."""
+    """None for a table of scores, and if no trial is marked right or wrong."""
     rt: dict[str, RtHistogram]
     """By condition; empty without reaction times."""
     points: list[Point]
@@ -132,33 +134,34 @@ class Results(Message):
 
 def human_accuracy(behavior: Behavior | None) -> Estimate:
     if behavior is None:
-        return Estimate(reason="a table of scores has no trials")
+        return Estimate(reason="no trial is marked right or wrong")
     low, high = behavior.intervals.get("accuracy", (None, None))
     return Estimate(value=behavior.accuracy, low=low, high=high)
 
 
 def point_table(points: list[Point], agreement: Agreement) -> pd.DataFrame:
     """A row per point, controls included."""
-    found = [it for it in agreement.verdicts if it.finding not in ("no_agreement", "undefined")]
-    verdicts = {verdict.model: verdict for verdict in found}
+    verdicts = {verdict.model: verdict for verdict in agreement.verdicts if verdict.has_peak}
     rows = []
     for point, layer in zip(points, agreement.layers, strict=True):
         verdict = verdicts.get(point.model) if point.control is Role.MODEL else None
         row = point.model_dump(include={"control", "model", "layer", "depth", "accuracy"})
-        row |= _with_interval("rho", layer.rho) | {"p_peak": layer.p_peak}
+        row |= with_interval("rho", layer.rho) | {"p_peak": layer.p_peak}
         row["peak"] = verdict is not None and point.layer == verdict.peak
         row["tied"] = verdict is not None and point.layer in verdict.tied
         for name in OTHER_CORRELATIONS:
-            row |= _with_interval(name, layer.estimates[name])
+            row |= with_interval(name, layer.estimates[name])
         row["error_consistency"] = layer.estimates["error_consistency"].value
         row |= point.model_dump(mode="json")
         for name in ("error_consistency", "lead"):
-            row |= _with_interval(name, layer.estimates.get(name, Estimate()))
+            row |= with_interval(name, layer.estimates.get(name, Estimate()))
+        if agreement.question.controls:
+            row |= with_interval("rho_uncontrolled", layer.estimates["rho_uncontrolled"])
         rows.append(row)
     table = pd.DataFrame(rows)
     # A column that is None throughout would not be numeric.
     return table.astype({name: float for name in table if table[name].isna().all()})
 
 
-def _with_interval(name: str, estimate: Estimate) -> dict[str, float | None]:
+def with_interval(name: str, estimate: Estimate) -> dict[str, float | None]:
     return {name: estimate.value, f"{name}_low": estimate.low, f"{name}_high": estimate.high}

@@ -15,10 +15,11 @@ from playwright.sync_api import sync_playwright
 
 from benchmarks.harness.processes import howdeep, program
 from howdeep import HowdeepError, analyze
-from howdeep_analysis.agreement.results import Estimate
+from howdeep_analysis.agreement.results import Estimate, Question
 from howdeep_analysis.report import curve_figures
 from howdeep_analysis.report.figure_style import Canvas, house_style
 from howdeep_analysis.report.page import redraw
+from howdeep_analysis.report.wording import Wording
 from howdeep_proto.analysis_folder import read_analysis
 from tests.analysis.studies import QUICK, contents, draw_study
 
@@ -94,7 +95,7 @@ def test_fifty_layer_names_do_not_overlap(finished):
     rows = pd.concat([finished.layers] * 50, ignore_index=True)
     rows["layer"] = [f"stages.{n}.blocks.0.attention.projection" for n in range(50)]
     with house_style():
-        curve_figures.by_layer(rows, Estimate(value=0.8), canvas := Canvas())
+        curve_figures.by_layer(rows, Estimate(value=0.8), Wording(Question()), canvas := Canvas())
         figure = canvas.figure
         figure.draw_without_rendering()
         boxes = [text.get_window_extent() for text in figure.axes[0].get_xticklabels()]

@@ -46,6 +46,19 @@ def test_the_folder_and_the_words_are_those_of_a_local_run(server, lab, tmp_path
     assert httpx.get(f"{server.url}/jobs/{job}/report").content == expected["report.html"]
 
 
+def test_covariates_travel_with_the_job(server, lab, tmp_path):
+    sizes = lab.table.groupby("image")["rt_ms"].std().to_frame("size")
+    options = BRIEF | {"measure": "rt", "by": "participant", "control_for": tmp_path / "sizes.csv"}
+    sizes.to_csv(tmp_path / "sizes.csv")
+    local, remote = (
+        analyze(lab.images, lab.trials, server=url, **options) for url in (None, server.url)
+    )
+    assert remote.results == local.results and remote.groups.equals(local.groups)
+    (sizes % 7).to_csv(tmp_path / "sizes.csv")
+    changed = analyze(lab.images, lab.trials, server=server.url, **options)
+    assert changed.layers["rho"].item() != local.layers["rho"].item()
+
+
 def test_features_travel_in_parts_and_give_the_local_folder(server, lab, tmp_path, monkeypatch):
     monkeypatch.setattr("howdeep.remote.jobs._BATCH_BYTES", 50_000)
     draw_classes(tmp_path / "train", {"animal": 15, "car": 15}, seed=6)

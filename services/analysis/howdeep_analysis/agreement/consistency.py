@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from howdeep_analysis.agreement.partial import unexplained_in_each_row
 from howdeep_analysis.agreement.ranks import Array, correlate_pairs, divide, ranks
 from howdeep_analysis.agreement.resampling import Tallies, in_batches
 
@@ -11,10 +12,11 @@ MOST_PAIRED_PARTICIPANTS = 300
 """Pairs grow with the square of this; their mean is steady long before."""
 
 
-def split_half_rhos(people: Tallies, splits: Array) -> Array:
+def split_half_rhos(people: Tallies, splits: Array, controls: Array | None = None) -> Array:
     """Rho between the two halves of each (participants, splits) column, on the images both saw.
 
     A split with too few such images, or with a half whose scores are all equal, is left out.
+    With (controls, images) values it is the partial rho.
     """
     rhos = []
     for half in in_batches(splits):
@@ -26,6 +28,9 @@ def split_half_rhos(people: Tallies, splits: Array) -> Array:
             for weights, count in zip(halves, counts, strict=True)
         )
         usable = (shared.sum(axis=1) >= FEWEST_SHARED_IMAGES) & first.any(1) & second.any(1)
+        if controls is not None and len(controls):
+            held = np.stack([_ranks_among(control, shared) for control in controls], axis=1)
+            first, second = unexplained_in_each_row(np.stack([first, second]), held)
         rhos.append(correlate_pairs(first, second)[usable])
     return np.concatenate(rhos)
 

@@ -14,7 +14,8 @@ from howdeep_analysis.agreement.intervals import fisher_intervals, rho_intervals
 from howdeep_analysis.agreement.jackknife import Jackknife, jackknife, variance, without_blocks
 from howdeep_analysis.agreement.measures import Measure
 from howdeep_analysis.agreement.paper_bootstrap import paper_bootstrap
-from howdeep_analysis.agreement.ranks import Array
+from howdeep_analysis.agreement.partial import Controls, Residuals, resample_partial_rho
+from howdeep_analysis.agreement.ranks import Array, ranks
 from howdeep_analysis.agreement.resampling import (
     Resampled,
     Tallies,
@@ -23,7 +24,7 @@ from howdeep_analysis.agreement.resampling import (
     readout_variance,
     resample_rho,
 )
-from howdeep_analysis.agreement.results import Estimate, Reliability
+from howdeep_analysis.agreement.results import Estimate, Question, Reliability
 from howdeep_analysis.readout.replicates import Contrasts
 from howdeep_analysis.scoring.split import Split
 from howdeep_proto.task import TARGET
@@ -34,7 +35,10 @@ FEWEST_DIFFERING_IMAGES = 5
 
 _SPLITS_FOR_THE_INTERVAL = 20
 _NO_TRIALS = "a table of scores has no trials"
+_NOT_JUDGED = "no trial is marked right or wrong"
 _FLAT_LAYER = "the layer gives every image the same score"
+CONTROLLED_LAYER = "the layer is controlled for"
+PLAIN = Question()
 
 
 @dataclass(frozen=True)
@@ -57,6 +61,7 @@ class ScoredImages:
     """(curves, images), positive where the readout is right."""
     contrasts: Contrasts | None
     """With a first axis of curves. None means that too few images trained the readouts."""
+    controls: Controls | None = None
 
     @classmethod
     def of(
@@ -70,37 +75,58 @@ class ScoredImages:
             stacked = Contrasts(np.array(rows), stacked.weights)
         return cls(names, answers, families, np.array(scores), stacked)
 
+    @property
+    def contrasts_or_fixed(self) -> Contrasts:
+        return self.contrasts or Contrasts.none(*self.scores.shape)
+
+    def controlling_for(self, rows: list[int], covariates: Array) -> Self:
+        """Holds these curves constant, and the (covariates, images) values."""
+        refits = self.contrasts_or_fixed.scores[rows]
+        values = np.vstack([self.scores[rows], covariates])
+        fixed = np.broadcast_to(covariates[:, None, None], (len(covariates), *refits.shape[1:]))
+        return replace(self, controls=Controls(values, np.concatenate([refits, fixed])))
+
 
 class AlignedScores:
     """Images and participants are taken in order of name, so the order of rows decides nothing."""
 
-    def __init__(self, people: pd.DataFrame, scored: ScoredImages, draws: int, seed: int) -> None:
+    def __init__(
+        self,
+        people: pd.DataFrame,
+        scored: ScoredImages,
+        draws: int,
+        seed: int,
+        question: Question = PLAIN,
+    ) -> None:
         """`people` is a table of trials or of scores."""
         self._has_trials = "participant" in people
-        self._trials = people[~np.isnan(measures.human_score(people).values)]
+        self._trials, self._question = measures.counted(people, question), question
         self._image, images = pd.factorize(self._trials["image"], sort=True)
         who = self._trials["participant"] if self._has_trials else np.zeros(len(self._trials))
         self._person, names = pd.factorize(who, sort=True)
         self._shape, self._seed = (len(images), len(names)), seed
         self._score = measures.human_score(self._trials)
+        self._asked = measures.asked_for(self._trials, question).ease
         self._people = self._tally(self._score)
+        self._everyone = self._tally(Measure("trials", np.ones(len(self._trials))))
 
         columns = pd.Index(scored.names).get_indexer(images)
         self._model, self._answers = scored.scores.take(columns, axis=1), scored.answers[columns]
         self._families = pd.factorize(scored.families[columns])[0]
         self._is_refitted = scored.contrasts is not None
-        contrasts = scored.contrasts or Contrasts.none(*scored.scores.shape)
+        contrasts = scored.contrasts_or_fixed
         self._contrasts = replace(contrasts, scores=contrasts.scores[..., columns])
+        self._controls = (scored.controls or Controls.none(contrasts))[columns]
 
         self.images = len(images)
         self.participants = len(names) if self._has_trials else 0
-        self.set_sizes = np.bincount(self._people.image_sets()[: self.participants])
+        self.set_sizes = np.bincount(self._everyone.image_sets()[: self.participants])
         self.lone_participants = int((self.set_sizes == 1).sum())
-        self._draws = draw(self._people, self._answers, self._families, draws, self._rng(0))
+        self._draws = draw(self._everyone, self._answers, self._families, draws, self._rng(0))
 
     def rho(self) -> Correlations:
         """The one that the verdict is about."""
-        return self._correlate(self._score.ease)
+        return self._correlate(self._asked, controlled=True)
 
     def other_rhos(self) -> dict[str, Correlations]:
         """By their columns in the tables."""
@@ -111,16 +137,17 @@ class AlignedScores:
             unadjusted = self._correlate(said_target, signs=np.where(is_target, 1, -1))
         if not np.isnan(rt.values).all():
             against_rt = self._correlate(rt)
-        return {
-            "rho_targets": self._correlate(self._score, among=is_target),
-            "rho_distractors": self._correlate(self._score, among=~is_target),
+        uncontrolled = {"rho_uncontrolled": self._correlate(self._asked)} if self._controls else {}
+        return uncontrolled | {
+            "rho_targets": self._correlate(self._asked, among=is_target, controlled=True),
+            "rho_distractors": self._correlate(self._asked, among=~is_target, controlled=True),
             "rho_unadjusted": unadjusted,
             "rho_rt": against_rt,
         }
 
     def error_consistency(self) -> list[Estimate]:
-        if not self._has_trials:
-            return self._none(_NO_TRIALS).estimates
+        if reason := self._why_no_errors():
+            return self._none(reason).estimates
         kappas = self._jackknife(partial(consistency.readout_kappas, self._model))
         errors = kappas.standard_errors(self._kappa_of_readouts(), self._contrasts.freedom)
         no_errors = "neither the readout nor the participants made an error"
@@ -129,7 +156,7 @@ class AlignedScores:
             _with_interval(value, error, no_errors, no_interval)
             for value, error in zip(kappas.value, errors, strict=True)
         ]
-        return _unless_flat(self._model, estimates)
+        return _unless(_why_flat(self._model), estimates)
 
     def _kappa_of_readouts(self) -> Array:
         """The variance that new readouts would add to each curve's error consistency."""
@@ -142,7 +169,7 @@ class AlignedScores:
         return readout_variance(refits[..., 0], variance(refits[..., 1:]))
 
     def human_error_consistency(self) -> Estimate:
-        if reason := self._why_no_group():
+        if reason := self._why_no_errors() or self._why_no_group():
             return Estimate(reason=reason)
         chosen = self._rng(1).permutation(self.participants)[: consistency.MOST_PAIRED_PARTICIPANTS]
         kappa = self._jackknife(partial(consistency.human_kappa, chosen=np.sort(chosen)))
@@ -156,8 +183,9 @@ class AlignedScores:
     def reliability(self) -> Reliability:
         if reason := self._why_no_group():
             return Reliability.unknown(reason)
-        splits = draw_halves(self._people.image_sets(), consistency.SPLITS, self._rng(2))
-        rhos = consistency.split_half_rhos(self._people, splits)
+        measured, controls = self._tally(self._asked), self._controls.values
+        splits = draw_halves(self._everyone.image_sets(), consistency.SPLITS, self._rng(2))
+        rhos = consistency.split_half_rhos(measured, splits, controls)
         # A mean over the few splits that happen to work would not stand for the study.
         if len(rhos) < consistency.SPLITS / 2:
             return Reliability.unknown(
@@ -168,23 +196,34 @@ class AlignedScores:
             return Reliability.unknown(f"halves of the participants do not agree (rho {rho:z.2f})")
 
         def mean_rho(people: Tallies) -> Array:
-            rhos = consistency.split_half_rhos(people, splits[:, :_SPLITS_FOR_THE_INTERVAL])
+            rhos = consistency.split_half_rhos(
+                people, splits[:, :_SPLITS_FOR_THE_INTERVAL], controls
+            )
             return np.array([rhos.mean() if len(rhos) else np.nan])
 
-        error = self._jackknife(mean_rho).standard_errors().item()
+        error = jackknife(mean_rho, measured, self._families, self._rng(4)).standard_errors().item()
         halves = _with_interval(rho, error, "", _why_too_few_images(self._families))
         whole = halves.transformed(lambda rho: 2 * max(rho, 0) / (1 + max(rho, 0)))
         return Reliability(split_half=whole, ceiling=whole.transformed(math.sqrt))
 
     def paper(self) -> tuple[list[Estimate], Estimate]:
         """The paper's rho for each curve, and its inter-subject agreement."""
-        if reason := self._why_no_group() or _why_no_rho(self._people.means(), "human score"):
+        reason = None if self._question.is_plain else "it is only for the plain rho of accuracy"
+        if reason := (
+            reason or self._why_no_group() or _why_no_rho(self._people.means(), "human score")
+        ):
             return self._none(reason).estimates, Estimate(reason=reason)
         rhos, inter_subject = paper_bootstrap(self._model, self._people, self._rng(3))
-        return _unless_flat(self._model, [*map(Estimate.of, rhos)]), Estimate(value=inter_subject)
+        return _unless(_why_flat(self._model), [*map(Estimate.of, rhos)]), Estimate(
+            value=inter_subject
+        )
 
     def _correlate(
-        self, measure: Measure, among: Array | None = None, signs: Array | int = 1
+        self,
+        measure: Measure,
+        among: Array | None = None,
+        signs: Array | int = 1,
+        controlled: bool = False,
     ) -> Correlations:
         """`among` picks images, and `signs` turn each image's scores."""
         people = self._tally(measure)
@@ -196,15 +235,34 @@ class AlignedScores:
         if reason := _why_no_rho(human, measure.name):
             return self._none(reason)
         draws = replace(self._draws, images=self._draws.images[kept])
-        rho = resample_rho(model, contrasts, people, draws)
-        if reason := (
-            _why_too_few_images(self._families[kept])
-            or _why_too_alike(human, measure.name)
-            or self._why_no_refits()
-        ):
+        controls, reasons = self._controls[kept], _why_flat(model)
+        if held := len(controls) * controlled:
+            residuals = Residuals.of(model, controls.values)
+            if not residuals.unexplained(ranks(human[None])).any():
+                return self._none(f"the controls explain all of the {measure.name}")
+            left = residuals.curves.any(axis=1)
+            reasons = np.where(left | (reasons != ""), reasons, CONTROLLED_LAYER)
+            rho = resample_partial_rho(model, contrasts, controls, people, draws)
+        else:
+            rho = resample_rho(model, contrasts, people, draws)
+        if reason := self._why_no_interval(human, kept, measure.name, held):
             values = [Estimate(value=value, reason=reason) for value in rho.value]
-            return Correlations(_unless_flat(model, values))
-        return Correlations(_unless_flat(model, [*map(Estimate.of, rho_intervals(rho))]), rho)
+            return Correlations(_unless(reasons, values))
+        return Correlations(_unless(reasons, [*map(Estimate.of, rho_intervals(rho))]), rho)
+
+    def _why_no_interval(
+        self, human: Array, kept: Array, measure: str, controls: int
+    ) -> str | None:
+        return (
+            _why_too_few_images(self._families[kept], controls)
+            or _why_too_alike(human, measure)
+            or self._why_no_refits()
+        )
+
+    def _why_no_errors(self) -> str | None:
+        if not self._has_trials:
+            return _NO_TRIALS
+        return None if self._people.counts.nnz else _NOT_JUDGED
 
     def _jackknife(self, statistic: Callable[[Tallies], Array]) -> Jackknife:
         return jackknife(statistic, self._people, self._families, self._rng(4))
@@ -233,11 +291,12 @@ def _why_no_rho(human: Array, measure: str) -> str | None:
     return None if np.ptp(human) else f"every image has the same {measure}"
 
 
-def _why_too_few_images(families: Array) -> str | None:
-    if (count := len(np.unique(families))) >= FEWEST_IMAGES_FOR_INTERVAL:
+def _why_too_few_images(families: Array, controls: int = 0) -> str | None:
+    needed = FEWEST_IMAGES_FOR_INTERVAL + controls
+    if (count := len(np.unique(families))) >= needed:
         return None
     kind = "images" if count == len(families) else "unrelated images or families"
-    return f"an interval needs {FEWEST_IMAGES_FOR_INTERVAL} {kind} and there are {count}"
+    return f"an interval needs {needed} {kind} and there are {count}"
 
 
 def _why_too_alike(human: Array, measure: str) -> str | None:
@@ -247,10 +306,15 @@ def _why_too_alike(human: Array, measure: str) -> str | None:
     return None
 
 
-def _unless_flat(model: Array, estimates: list[Estimate]) -> list[Estimate]:
+def _why_flat(model: Array) -> Array:
+    return np.where(np.ptp(model, axis=1), "", _FLAT_LAYER)
+
+
+def _unless(reasons: Array, estimates: list[Estimate]) -> list[Estimate]:
+    """`reasons` says for each curve why it has no estimate, or is empty."""
     return [
-        estimate if np.ptp(row) else Estimate(reason=_FLAT_LAYER)
-        for row, estimate in zip(model, estimates, strict=True)
+        Estimate(reason=str(reason)) if reason else estimate
+        for reason, estimate in zip(reasons, estimates, strict=True)
     ]
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
-from howdeep_analysis.agreement.correlations import Correlations
+from howdeep_analysis.agreement.correlations import CONTROLLED_LAYER, Correlations
 from howdeep_analysis.agreement.intervals import Peak, find_peak, leads_over_last, peak_difference
 from howdeep_analysis.agreement.results import Comparison, Curve, Estimate, Finding, Verdict
 
@@ -41,7 +41,9 @@ def reach_verdicts(curves: Sequence[Curve], rho: Correlations) -> Findings:
         if live[-1] == rows[-1]:
             for row, numbers in zip(live, leads_over_last(peak.rho), strict=True):
                 leads[row] = Estimate.of(numbers)
-        verdicts.append(_verdict(model, [curves[row].layer for row in live], last, peak))
+        layers = [curves[row].layer for row in live]
+        is_controlled = rho.estimates[rows[-1]].reason == CONTROLLED_LAYER
+        verdicts.append(_verdict(model, layers, last, peak, is_controlled))
     comparisons = (
         Comparison(first=a, second=b, difference=Estimate.of(peak_difference(peaks[a], peaks[b])))
         for a, b in combinations(peaks, 2)
@@ -49,11 +51,14 @@ def reach_verdicts(curves: Sequence[Curve], rho: Correlations) -> Findings:
     return Findings(tuple(verdicts), tuple(comparisons), p_peak, leads)
 
 
-def _verdict(model: str, layers: list[str], last: str, peak: Peak) -> Verdict:
+def _verdict(
+    model: str, layers: list[str], last: str, peak: Peak, last_is_controlled: bool
+) -> Verdict:
     finding: Finding
     if layers[-1] != last:
         finding = "undefined"
-        drop = Estimate(reason=f"the last layer, {last}, gives every image the same score")
+        fault = "is controlled for" if last_is_controlled else "gives every image the same score"
+        drop = Estimate(reason=f"the last layer, {last}, {fault}")
     elif len(layers) == 1:
         finding, drop = "one_layer", Estimate(reason="there is only one layer")
     elif layers[peak.row] == last:
@@ -65,6 +70,7 @@ def _verdict(model: str, layers: list[str], last: str, peak: Peak) -> Verdict:
         finding=finding if peak.agrees else "no_agreement",
         peak=layers[peak.row],
         last=last,
+        last_is_controlled=last_is_controlled,
         tied=tuple(layers[row] for row in peak.contenders),
         drop=drop,
     )

@@ -9,7 +9,7 @@ from howdeep_analysis.agreement.ranks import Array, divide
 from howdeep_analysis.agreement.resampling import Resampled
 
 ALPHA = 0.05
-_Z = NormalDist().inv_cdf(1 - ALPHA / 2)
+Z = NormalDist().inv_cdf(1 - ALPHA / 2)
 
 Interval = tuple[float, float, float]
 """Value, low, high."""
@@ -38,16 +38,29 @@ def rho_intervals(rho: Resampled) -> Array:
 def fisher_intervals(values: Array, standard_errors: Array) -> Array:
     """(rows, 3): value, low, high. Symmetric on Fisher's scale, so within -1 and 1."""
     inside = values.clip(-1 + 1e-12, 1 - 1e-12)
-    centre, reach = np.arctanh(inside), _Z * standard_errors / (1 - inside**2)
+    centre, reach = np.arctanh(inside), Z * standard_errors / (1 - inside**2)
     low, high = np.tanh(centre - reach), np.tanh(centre + reach)
     return np.column_stack([values, np.minimum(low, values), np.maximum(high, values)])
 
 
 def leads_over_last(rho: Resampled) -> Array:
     """(rows, 3): each row minus the last, with a plain interval."""
-    leads = rho - rho[[-1]]
-    reach = _Z * leads.errors().std(axis=1)
-    return np.column_stack([leads.value, leads.value - reach, leads.value + reach])
+    return plain_intervals(rho - rho[[-1]])
+
+
+def plain_intervals(statistic: Resampled) -> Array:
+    return _around(statistic.value, Z * statistic.errors().std(axis=1))
+
+
+def simultaneous_intervals(statistic: Resampled) -> Array:
+    """(rows, 3). In 95% of studies all of them hold."""
+    errors = statistic.errors()
+    reach = _margins(np.vstack([errors, -errors]), ALPHA)[: len(errors)]
+    return _around(statistic.value, np.maximum(reach, Z * errors.std(axis=1)))
+
+
+def _around(values: Array, reach: Array) -> Array:
+    return np.column_stack([values, values - reach, values + reach])
 
 
 def find_peak(rho: Resampled) -> Peak:

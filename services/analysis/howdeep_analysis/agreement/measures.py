@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from howdeep_analysis.agreement.results import Question
 from howdeep_proto.arrays import Doubles, Flags
 
 
@@ -21,6 +22,24 @@ class Measure:
     def ease(self) -> "Measure":
         """Turned so that a layer which agrees with people has a positive rho."""
         return Measure(self.name, -self.values) if self.lower_is_easier else self
+
+
+def asked_for(people: pd.DataFrame, question: Question) -> Measure:
+    if question.measure == "accuracy":
+        return human_score(people)
+    if question.measure == "rt":
+        return correct_rt(people)
+    values = people["measure"].to_numpy(np.float64)
+    # Whole numbers add up exactly, so equal means stay tied in any order of the trials.
+    largest = np.nanmax(np.abs(values), initial=0) or 1
+    whole = np.rint(values * 10 ** (9 - np.ceil(np.log10(largest))))
+    return Measure(f"mean {question.measure!r}", whole, question.lower_is_easier)
+
+
+def counted(people: pd.DataFrame, question: Question) -> pd.DataFrame:
+    """The rows that were judged right or wrong, or that have the measure."""
+    is_judged = ~np.isnan(human_score(people).values)
+    return people[is_judged | ~np.isnan(asked_for(people, question).values)]
 
 
 def human_score(people: pd.DataFrame) -> Measure:

@@ -1,8 +1,9 @@
 """How a statistic varies over images, participants and readouts. A draw is a column of weights."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -85,6 +86,10 @@ class Draws:
     freedom: int
     """Participants less image sets."""
 
+    def for_refits(self) -> Array:
+        """The images as they are, and then a few draws of them."""
+        return np.column_stack([np.ones(len(self.images)), self.images[:, :_DRAWS_FOR_REFITS]])
+
 
 @dataclass(frozen=True)
 class Resampled:
@@ -119,6 +124,13 @@ class Resampled:
     def __sub__(self, other: "Resampled") -> "Resampled":
         parts = {name: getattr(self, name) - getattr(other, name) for name in _PER_ROW}
         return replace(self, **parts)
+
+    @staticmethod
+    def combine(parts: Sequence["Resampled"], weights: Array) -> "Resampled":
+        """A row for each row of `weights`: that weighted sum of the parts' rows."""
+        rows = {name: np.concatenate([getattr(it, name) for it in parts]) for name in _PER_ROW}
+        sums: dict[str, Any] = {name: np.tensordot(weights, it, 1) for name, it in rows.items()}
+        return replace(parts[0], image_freedom=min(it.image_freedom for it in parts), **sums)
 
     def errors(self) -> Array:
         """(rows, draws) errors around 0 whose variance counts each source of noise once."""
@@ -221,15 +233,10 @@ def resample_rho(model: Array, contrasts: Contrasts, people: Tallies, draws: Dra
     """Rho between (curves, images) model scores and people's mean outcome per image."""
     human = people.means()
     observed = ranks(np.vstack([model, human]))
-    with_people, with_trials = [], []
-    for weights in in_batches(draws.participants):
-        means = people.weighted_means(weights)
-        with_people.append(correlate(observed, ranks(np.ascontiguousarray(means.T))))
-        with_trials.append(correlate(observed, ranks(stagger(means))))
-    over_participants, over_trials = np.hstack(with_people), np.hstack(with_trials)
-
-    # The first draw is the images as they are.
-    weights = np.column_stack([np.ones(len(human)), draws.images[:, :_DRAWS_FOR_REFITS]])
+    over_participants, over_trials = over_people(
+        lambda means: correlate(observed, ranks(means)), people, draws
+    )
+    weights = draws.for_refits()
     rhos = np.zeros((*contrasts.scores.shape[:3], weights.shape[1]))
     if (refitted := contrasts.scores.any(axis=-1)).any():
         rhos[refitted] = weighted_rho(contrasts.scores[refitted], human, weights)
@@ -247,6 +254,18 @@ def resample_rho(model: Array, contrasts: Contrasts, people: Tallies, draws: Dra
         # The last row is the observed scores, whose rho with themselves would be 1.
         shrinkage=float(over_trials[-1].mean()),
     )
+
+
+def over_people(
+    statistic: Callable[[Array], Array], people: Tallies, draws: Draws
+) -> tuple[Array, Array]:
+    """`statistic`, from (draws, images) means to (rows, draws), over participants and trials."""
+    with_people, with_trials = [], []
+    for weights in in_batches(draws.participants):
+        means = people.weighted_means(weights)
+        with_people.append(statistic(np.ascontiguousarray(means.T)))
+        with_trials.append(statistic(stagger(means)))
+    return np.hstack(with_people), np.hstack(with_trials)
 
 
 def in_batches(weights: Array) -> Iterator[Array]:

@@ -10,6 +10,27 @@ from howdeep_proto.message import Message
 Finding = Literal["drop", "no_drop", "peak_at_last", "one_layer", "no_agreement", "undefined"]
 
 
+class Question(Message):
+    """What `rho` is, and how the trials are split."""
+
+    measure: str = "accuracy"
+    """Or `rt`, or a column of the trials."""
+    lower_is_easier: bool = False
+    controls: tuple[str, ...] = ()
+    """What is held constant, by name. With any, rho is a partial correlation."""
+    by: str | None = None
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether rho is the paper's."""
+        return self.measure == "accuracy" and not self.controls
+
+    @property
+    def column(self) -> str:
+        """Where images.csv has each image's mean of the measure."""
+        return {"accuracy": "human_score", "rt": "rt_ms"}.get(self.measure, "measure")
+
+
 class Curve(Message):
     """Names one row of model scores."""
 
@@ -46,7 +67,7 @@ class LayerAgreement(Curve):
     __pydantic_extra__: dict[str, Estimate]
 
     rho: Estimate
-    """Spearman's rho between model scores and human scores."""
+    """Spearman's rho between model scores and people, as `Agreement.question` defines it."""
     p_peak: FiniteFloat | None
     """The share of draws in which it is its model's best layer. None for controls."""
 
@@ -65,10 +86,17 @@ class Verdict(Message):
     peak: str | None = None
     """The layer with the largest rho, which is all that the paper's way reports."""
     last: str
+    last_is_controlled: bool = False
     tied: tuple[str, ...] = ()
     """The layers that may be the best one, the peak among them, from shallow to deep."""
     drop: Estimate
     """Rho at the peak minus rho at the last layer. The interval allows for picking the peak."""
+
+    @property
+    def has_peak(self) -> bool:
+        """Whether the tables mark one."""
+        is_controlled = self.finding == "undefined" and self.last_is_controlled
+        return is_controlled or self.finding not in ("no_agreement", "undefined")
 
 
 class Comparison(Message):
@@ -95,7 +123,7 @@ class Reliability(Message):
 
 
 class ConditionAgreement(Message):
-    """Agreement on the trials of one condition."""
+    """Agreement on the trials of one condition, or of one group."""
 
     condition: str
     participants: int
@@ -108,7 +136,30 @@ class ConditionAgreement(Message):
     notes: tuple[str, ...] = ()
 
 
+class Shift(Message):
+    group: str
+    against: str | None
+    """None stands for the mean of all groups that have a centre."""
+    difference: Estimate
+    """Of their centres; positive if `group` lies deeper. A model's intervals hold together."""
+
+    @property
+    def is_evident(self) -> bool:
+        return (self.difference.low or 0) > 0 or (self.difference.high or 0) < 0
+
+
+class DepthShifts(Message):
+    """Whether one model's agreement lies deeper in some groups than in others."""
+
+    model: str
+    centres: tuple[Estimate, ...]
+    """Per group: the layers' mean depth, weighted by their agreement."""
+    shifts: tuple[Shift, ...]
+    sentence: str = ""
+
+
 class Agreement(Message):
+    question: Question = Question()
     images: int
     """Those with a human score."""
     participants: int
@@ -131,5 +182,9 @@ class Agreement(Message):
     """The paper's way: rho between pairs of bootstrap runs. They share people, so it is high."""
     conditions: tuple[ConditionAgreement, ...]
     """Empty unless the trials have two or more."""
+    groups: tuple[ConditionAgreement, ...] = ()
+    """Those of `question.by`."""
+    depth_shifts: tuple[DepthShifts, ...] = ()
+    """With groups, one for each verdict."""
     notes: tuple[str, ...] = ()
     """What a reader must know about these intervals, as sentences."""

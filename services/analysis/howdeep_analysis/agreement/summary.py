@@ -5,15 +5,22 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from howdeep_analysis.agreement.correlations import AlignedScores, ScoredImages
+from howdeep_analysis.agreement.correlations import PLAIN, AlignedScores, ScoredImages
 from howdeep_analysis.agreement.findings import reach_verdicts
-from howdeep_analysis.agreement.measures import human_score
-from howdeep_analysis.agreement.results import Agreement, ConditionAgreement, Curve, LayerAgreement
+from howdeep_analysis.agreement.groups import GROUP, MAX_CONDITIONS, GroupedScores, split_trials
+from howdeep_analysis.agreement.measures import counted
+from howdeep_analysis.agreement.results import (
+    Agreement,
+    ConditionAgreement,
+    Curve,
+    DepthShifts,
+    LayerAgreement,
+    Question,
+)
 from howdeep_analysis.behavior.conditions import natural_order
 from howdeep_proto.errors import InputError, listing
 
 DRAWS = 2000
-MAX_CONDITIONS = 50
 
 
 def measure_agreement(
@@ -22,16 +29,17 @@ def measure_agreement(
     scored: ScoredImages,
     draws: int = DRAWS,
     seed: int = 0,
+    question: Question = PLAIN,
 ) -> Agreement:
     """Everything in docs/agreement.md. Images that nobody answered are left out.
 
     `people` is `Trials.table`, or a table of `image` and `score`.
     """
-    people = people[~np.isnan(human_score(people).values)]
+    people = counted(people, question)
     _check(people, scored, curves)
 
     def align(trials: pd.DataFrame) -> AlignedScores:
-        return AlignedScores(trials, scored, draws, seed)
+        return AlignedScores(trials, scored, draws, seed, question)
 
     aligned = align(people)
     rho = aligned.rho()
@@ -46,7 +54,17 @@ def measure_agreement(
         _condition(name, align(people[people["condition"] == name]), curves)
         for name in (names if 1 < len(names) <= MAX_CONDITIONS else [])
     ]
+    groups: list[ConditionAgreement] = []
+    shifts: tuple[DepthShifts, ...] = ()
+    if question.by:
+        grouped, names = split_trials(people, question.by)
+        groups = conditions
+        if question.by != "condition":
+            parts = dict(iter(grouped.groupby(GROUP)))
+            groups = [_condition(name, align(parts[name]), curves) for name in names]
+        shifts = GroupedScores(grouped, scored, draws, seed, question).shifts(curves, names)
     return Agreement(
+        question=question,
         images=aligned.images,
         participants=aligned.participants,
         image_sets=len(aligned.set_sizes),
@@ -66,6 +84,8 @@ def measure_agreement(
         human_error_consistency=aligned.human_error_consistency(),
         paper_inter_subject=paper_inter_subject,
         conditions=tuple(conditions),
+        groups=tuple(groups),
+        depth_shifts=shifts,
     )
 
 

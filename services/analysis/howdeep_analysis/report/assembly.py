@@ -12,7 +12,14 @@ from howdeep_analysis.curves import ModelRun
 from howdeep_analysis.given_features import record_of
 from howdeep_analysis.inputs import Inputs
 from howdeep_analysis.report import thumbnails
-from howdeep_analysis.report.sentences import context, gaps, notes_on_split, with_notes
+from howdeep_analysis.report.groups import group_table, shift_table
+from howdeep_analysis.report.sentences import (
+    context,
+    gaps,
+    notes_on_measure,
+    notes_on_split,
+    with_notes,
+)
 from howdeep_analysis.report.verdicts import with_sentences
 from howdeep_analysis.results import (
     Gallery,
@@ -45,9 +52,11 @@ def assemble_results(
     table = point_table(points, agreement)
     notes = notes_on_split(split, options.folds)
     notes += [note for scores in scored.values() for note in scores.notes]
+    notes += notes_on_measure(inputs.images, agreement)
     notes += [*agreement.notes, *gaps(agreement, ["rho"])]
     first = next(iter(scored))
-    last_layer, human = scored[first].layers[-1], inputs.images["human_score"].to_numpy()
+    question = agreement.question
+    last_layer, human = scored[first].layers[-1], inputs.images[question.column].to_numpy()
     readout = last_layer.readout
     return Results(
         versions={"howdeep": __version__}
@@ -61,7 +70,7 @@ def assemble_results(
                 copies_sharing_a_fold=split.leakage.sharing_a_fold,
             )
             for run, scores in scored.items()
-            if run.role is not Role.SAMPLE
+            if run.role is Role.MODEL or run.spec.model not in options.model
         },
         given=record_of(inputs.stimuli.images),
         stimuli=inputs.stimulus_set,
@@ -81,7 +90,9 @@ def assemble_results(
         gallery=Gallery(
             model=first.spec.model,
             layer=last_layer.layer.name,
-            images=thumbnails.disagreements(inputs.stimuli.images, human, readout.scores, first),
+            images=thumbnails.disagreements(
+                inputs.stimuli.images, human, readout.scores, first, question.lower_is_easier
+            ),
         ),
         network_inputs=thumbnails.network_inputs(inputs.stimuli, first),
     )
@@ -96,6 +107,9 @@ def write_tables(folder: Path, results: Results, scores: Doubles, images: pd.Dat
         table[~asked].drop(columns=["p_peak", "peak", "tied", "lead", "lead_low", "lead_high"]),
         folder / "controls.csv",
     )
+    if results.agreement.groups:
+        write_csv(group_table(results.agreement), folder / "groups.csv")
+        write_csv(shift_table(results.agreement), folder / "shifts.csv")
     long = table.loc[asked, ["model", "layer"]].merge(images[["image"]], how="cross")
     write_csv(long.assign(score=scores[asked].ravel()), folder / "scores.csv")
     write_csv(images, folder / "images.csv")

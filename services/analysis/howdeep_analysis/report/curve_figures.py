@@ -13,7 +13,7 @@ from matplotlib.ticker import MaxNLocator
 from numpy.polynomial import Polynomial
 from numpy.typing import ArrayLike
 
-from howdeep_analysis.agreement.results import ConditionAgreement, Estimate
+from howdeep_analysis.agreement.results import ConditionAgreement, DepthShifts, Estimate
 from howdeep_analysis.report.figure_style import (
     FAINT,
     GREY,
@@ -25,17 +25,21 @@ from howdeep_analysis.report.figure_style import (
     label,
     pen,
 )
+from howdeep_analysis.report.wording import Wording
 from howdeep_analysis.results import Role
 
 Legend = dict[str, Any]
 """Label -> the artist, or artists, that stand for it."""
 
 _DEGREES = {"accuracy": 2, "rho": 3}  # As in the paper.
-_RHO_LABEL = "Agreement with people (Spearman's rho)"
+_MOST_TOLD_APART = 12
+_MOST_NAMED_SHIFTS = 40
 _ACCURACY_LABEL = "Accuracy (fraction correct)"
 
 
-def by_depth(table: pd.DataFrame, column: str, people: Estimate, canvas: Canvas) -> None:
+def by_depth(
+    table: pd.DataFrame, column: str, people: Estimate, words: Wording, canvas: Canvas
+) -> None:
     """The paper's Figure 3a (`accuracy`) or 3b (`rho`): all models, the controls and people."""
     axes = canvas.open(ONE_COLUMN, 2.6)
     legend: Legend = {}
@@ -71,17 +75,17 @@ def by_depth(table: pd.DataFrame, column: str, people: Estimate, canvas: Canvas)
     legend |= _level(axes, people, "people" if column == "accuracy" else "noise ceiling")
     axes.axhline(0.5 if column == "accuracy" else 0, color=FAINT, linewidth=0.6, zorder=0)
     axes.set(xlim=(-0.04, 1.04), xlabel="Relative depth")
-    axes.set_ylabel(_ACCURACY_LABEL if column == "accuracy" else _RHO_LABEL)
+    axes.set_ylabel(_ACCURACY_LABEL if column == "accuracy" else _rho_label(words))
     canvas.legend((legend | controls).items())
 
 
-def by_layer(rows: pd.DataFrame, people: Estimate, canvas: Canvas) -> None:
+def by_layer(rows: pd.DataFrame, people: Estimate, words: Wording, canvas: Canvas) -> None:
     """The paper's Figure 3c: one model's accuracy and agreement, layer by layer."""
     axes, x = _layer_axes(rows, canvas)
     blue, red = colour(0), colour(1)
     _band(axes, x, rows["rho_low"], rows["rho_high"], blue)
     legend = {"agreement": _fitted(axes, x, rows["rho"], "rho", pen(0))}
-    axes.set_ylabel(_RHO_LABEL, color=blue)
+    axes.set_ylabel(_rho_label(words), color=blue)
     if rows["tied"].any():
         ring: dict[str, Any] = {"ms": 7, "mfc": "none", "color": blue}
         tied = rows["tied"].to_numpy()
@@ -106,37 +110,78 @@ def _confine(axes: Axes, bottom: float, top: float) -> None:
     axes.set_ylim(low - bottom * span, high + (1 - top) * span)
 
 
-def other_measures(rows: pd.DataFrame, canvas: Canvas) -> None:
+def other_measures(rows: pd.DataFrame, words: Wording, canvas: Canvas) -> None:
+    plain = "" if words.question.is_plain else "plain, "
     names = {
         "rho": "all images",
         "rho_targets": "targets only",
         "rho_distractors": "distractors only",
-        "rho_unadjusted": "unadjusted",
-        "rho_rt": "against reaction time",
+        "rho_unadjusted": f"{plain}unadjusted{' answers' * bool(plain)}",
+        "rho_rt": f"{plain}against reaction time",
+        "rho_uncontrolled": "without the controls",
     }
     axes, x = _layer_axes(rows, canvas)
     legend: Legend = {}
     for index, (column, name) in enumerate(names.items()):
-        if rows[column].notna().any():
+        if column in rows and rows[column].notna().any():
             (legend[name],) = axes.plot(x, rows[column], lw=0.8, **pen(index))
     axes.axhline(0, color=FAINT, linewidth=0.6, zorder=0)
-    axes.set_ylabel("Spearman's rho")
+    axes.set_ylabel(_rho_label(words) if plain else "Spearman's rho")
     canvas.legend(legend.items())
 
 
 def by_condition(
-    rows: pd.DataFrame, conditions: Sequence[ConditionAgreement], canvas: Canvas
+    rows: pd.DataFrame, conditions: Sequence[ConditionAgreement], words: Wording, canvas: Canvas
 ) -> None:
     axes, x = _layer_axes(rows, canvas)
+    axes.set_ylabel(_rho_label(words))
+    if len(conditions) > _MOST_TOLD_APART:
+        values = np.array([[it.rho[row].value for it in conditions] for row in rows.index], float)
+        each, *_ = axes.plot(x, values, color=GREY, alpha=0.4, lw=0.5, marker=".", ms=1)
+        (mean,) = axes.plot(x, pd.DataFrame(values).mean(axis=1), **pen(0))
+        canvas.legend([(f"each of {len(conditions):,}", each), ("their mean", mean)])
+        return
     artists: list[Artist] = []
     for index, condition in enumerate(conditions):
         estimates = [condition.rho[row] for row in rows.index]
         value, low, high = np.array([(e.value, e.low, e.high) for e in estimates], float).T
         _band(axes, x, low, high, pen(index)["color"], 0.3 / len(conditions))
         artists += axes.plot(x, value, lw=0.8, **pen(index))
-    axes.set_ylabel(_RHO_LABEL)
     names = [label(condition.condition, 22) or "(none)" for condition in conditions]
     canvas.legend(list(zip(names, artists, strict=True)))
+
+
+def depth_shifts(found: DepthShifts, canvas: Canvas) -> None:
+    """A row for each comparison. Those with the mean of all groups are in order of size."""
+    shifts = list(found.shifts)
+    if shifts[0].against is None:
+        shifts.sort(key=lambda shift: shift.difference.value or 0)
+    axes = canvas.open(ONE_COLUMN, 0.85 + 0.13 * min(len(shifts), _MOST_NAMED_SHIFTS))
+    legend: Legend = {}
+    for name, is_evident, tint in (("evident", True, colour(0)), ("not evident", False, GREY)):
+        if rows := [row for row, shift in enumerate(shifts) if shift.is_evident == is_evident]:
+            estimates = [shifts[row].difference for row in rows]
+            value, low, high = np.array([(e.value, e.low, e.high) for e in estimates], float).T
+            axes.hlines(rows, low, high, color=tint, linewidth=0.8)
+            fill = tint if is_evident else "none"
+            (legend[name],) = axes.plot(value, rows, "o", color=tint, mfc=fill)
+    names = [
+        f"{label(it.group, 14)} \N{MINUS SIGN} {label(it.against or 'mean', 14)}"
+        for it in (shifts if len(shifts) <= _MOST_NAMED_SHIFTS else [])
+    ]
+    axes.set_yticks(range(len(names)), names)
+    axes.axvline(0, color=FAINT, linewidth=0.6, zorder=0)
+    axes.set(
+        ylim=(len(shifts) - 0.4, -0.6), xlabel="Shift of the centre of agreement\n(relative depth)"
+    )
+    canvas.legend(legend.items())
+
+
+def _rho_label(words: Wording) -> str:
+    if words.question.is_plain:
+        return "Agreement with people (Spearman's rho)"
+    lines = [f"Agreement with {label(words.people, 28)}", label(words.beyond.strip(), 40)]
+    return "\n".join(filter(None, [*lines, f"(Spearman's {words.rho})"]))
 
 
 def _layer_axes(rows: pd.DataFrame, canvas: Canvas) -> tuple[Axes, Any]:

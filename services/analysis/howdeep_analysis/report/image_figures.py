@@ -6,6 +6,7 @@ import math
 
 import numpy as np
 import pandas as pd
+from matplotlib.ticker import MaxNLocator
 from PIL import Image
 
 from howdeep_analysis.behavior.results import RtHistogram
@@ -18,22 +19,28 @@ from howdeep_analysis.report.figure_style import (
     ink,
     label,
 )
+from howdeep_analysis.report.wording import Wording
 from howdeep_analysis.results import Gallery
 
 _SCATTER_COLUMNS = 5
 
 
 def human_against_model(
-    rows: pd.DataFrame, scores: pd.DataFrame, images: pd.DataFrame, canvas: Canvas
+    rows: pd.DataFrame, scores: pd.DataFrame, images: pd.DataFrame, words: Wording, canvas: Canvas
 ) -> None:
     """A cell per layer. They share one set of axes, which draws many times faster than one each."""
     columns = min(_SCATTER_COLUMNS, len(rows))
     lines = math.ceil(len(rows) / columns)
     axes = canvas.open(ONE_COLUMN if columns <= 2 else TWO_COLUMNS, 0.25 + 1.35 * lines)
-    human = images["human_score"].to_numpy()
+    measured = images[words.question.column].notna().to_numpy()
+    images, scores = images[measured], scores[measured]
+    human = images[words.question.column].to_numpy()
     lowest, highest = min(human.min(), 0), max(human.max(), 1)
+    if words.question.measure != "accuracy":
+        ticks = MaxNLocator(4).tick_values(human.min(), human.max())
+        lowest, highest = ticks[0], ticks[-1]
     heights = 0.7 * (human - lowest) / (highest - lowest)
-    points = []
+    points, is_partial = [], bool(words.question.controls)
     for cell, (layer, rho) in enumerate(zip(rows["layer"], rows["rho"], strict=True)):
         line, column = divmod(cell, columns)
         model = scores[layer].to_numpy()
@@ -46,7 +53,7 @@ def human_against_model(
         axes.plot([column, column + 0.86], [-line - 0.03] * 2, color=ink(), lw=0.6)
         bins = np.array_split(np.argsort(x, kind="stable"), int(np.clip(len(x) // 10, 1, 8)))
         axes.plot([x[i].mean() for i in bins], [y[i].mean() for i in bins], color=ink(), zorder=3)
-        agreement = "" if np.isnan(rho) else f" ({rho:.2f})"
+        agreement = "" if np.isnan(rho) else f" ({'partial ' * is_partial}{rho:.2f})"
         axes.text(column, 0.77 - line, label(layer, 16) + agreement)
     x, y = np.stack(points, axis=2)
     is_target = images["target"].to_numpy()
@@ -57,7 +64,8 @@ def human_against_model(
     ):
         dots = x[members].ravel(), y[members].ravel()
         axes.plot(*dots, "o", ms=1.8, mew=0, color=tint, alpha=opacity, rasterized=True)
-        axes.plot([], [], "o", color=tint, label=name)
+        if members.any():
+            axes.plot([], [], "o", color=tint, label=name)
     axes.plot([], [], color=ink(), label="binned mean")
     axes.set_yticks(
         [0.7 * part - line for line in range(lines) for part in (0, 0.5, 1)],
@@ -65,7 +73,8 @@ def human_against_model(
     )
     axes.spines[:].set_visible(False)
     axes.set(xticks=[], xlim=(-0.04, columns - 0.08), ylim=(0.92 - lines, 0.9))
-    axes.set(xlabel="Model score (grey line: the boundary)", ylabel="Human score")
+    axes.set_xlabel("Model score (grey line: the boundary)")
+    axes.set_ylabel(label(words.value[0].upper() + words.value[1:]))
     artists, names = axes.get_legend_handles_labels()
     canvas.legend(list(zip(names, artists, strict=True)))
 

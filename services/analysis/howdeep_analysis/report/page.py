@@ -14,6 +14,7 @@ from pydantic import ValidationError
 from howdeep_analysis.report import behavior_tables, curve_figures, image_figures
 from howdeep_analysis.report.figure_style import ONE_COLUMN, Canvas, house_style, save
 from howdeep_analysis.report.sentences import gaps, in_words
+from howdeep_analysis.report.wording import Wording
 from howdeep_analysis.results import OTHER_CORRELATIONS, Results, Role, human_accuracy, point_table
 from howdeep_proto.analysis_folder import (
     FIGURES,
@@ -83,6 +84,7 @@ def draw_report(analysis: Analysis, draft: Path, progress: Progress = silent) ->
     progress("Figures", len(figures), len(plans))
 
     values: dict[str, Any] = dict(results) | {"table": table.to_dict("records")}
+    values["words"] = Wording(results.agreement.question)
     methods = " ".join(_TEMPLATES.get_template("methods.txt").render(values).split())
     page = _TEMPLATES.get_template(REPORT).render(
         values,
@@ -100,24 +102,31 @@ def plan_figures(
 ) -> dict[tuple[str, str], Callable[[Canvas], None]]:
     """By kind and, where each model has its own, by model."""
     agreement, accuracy = results.agreement, human_accuracy(results.behavior)
-    ceiling = agreement.reliability.ceiling
+    ceiling, words = agreement.reliability.ceiling, Wording(agreement.question)
     plans: dict[tuple[str, str], Callable[[Canvas], None]] = {
-        ("accuracy", ""): partial(curve_figures.by_depth, table, "accuracy", accuracy),
-        ("agreement", ""): partial(curve_figures.by_depth, table, "rho", ceiling),
+        ("accuracy", ""): partial(curve_figures.by_depth, table, "accuracy", accuracy, words),
+        ("agreement", ""): partial(curve_figures.by_depth, table, "rho", ceiling, words),
     }
     for verdict in agreement.verdicts:
         model = verdict.model
         rows = table[(table["control"] == Role.MODEL) & (table["model"] == model)]
         scores = _scores_of(model, rows, analysis)
-        plans["layers", model] = partial(curve_figures.by_layer, rows, accuracy)
-        plans["measures", model] = partial(curve_figures.other_measures, rows)
+        plans["layers", model] = partial(curve_figures.by_layer, rows, accuracy, words)
+        plans["measures", model] = partial(curve_figures.other_measures, rows, words)
         plans["scores", model] = partial(
-            image_figures.human_against_model, rows, scores, analysis.images
+            image_figures.human_against_model, rows, scores, analysis.images, words
         )
         if agreement.conditions:
             plans["conditions", model] = partial(
-                curve_figures.by_condition, rows, agreement.conditions
+                curve_figures.by_condition, rows, agreement.conditions, words
             )
+        if agreement.groups:
+            plans["groups", model] = partial(
+                curve_figures.by_condition, rows, agreement.groups, words
+            )
+    for found in agreement.depth_shifts:
+        if found.shifts:
+            plans["shifts", found.model] = partial(curve_figures.depth_shifts, found)
     if results.rt:
         plans["rt", ""] = partial(image_figures.reaction_times, results.rt)
     if results.gallery.images:

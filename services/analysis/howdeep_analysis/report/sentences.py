@@ -4,8 +4,9 @@ from collections.abc import Iterable
 
 import pandas as pd
 
+from howdeep_analysis.agreement.groups import MAX_CONDITIONS
 from howdeep_analysis.agreement.results import Agreement, ConditionAgreement, Estimate
-from howdeep_analysis.agreement.summary import MAX_CONDITIONS
+from howdeep_analysis.report.wording import Wording
 from howdeep_analysis.results import Role
 from howdeep_analysis.scoring.split import Split
 from howdeep_analysis.simulation.observers import SIMULATED
@@ -26,20 +27,37 @@ def in_words(estimate: Estimate, digits: int = 2) -> str:
 
 def context(table: pd.DataFrame, agreement: Agreement, accuracy: Estimate) -> list[str]:
     """What a rho is to be held against: people, the ceiling and the controls."""
-    lines = [f"Noise ceiling of rho: {in_words(agreement.reliability.ceiling)}."]
+    words = Wording(agreement.question)
+    lines = [f"Noise ceiling of {words.rho}: {in_words(agreement.reliability.ceiling)}."]
     if accuracy.value is not None:
         lines.insert(0, f"People's accuracy: {in_words(accuracy, 3)}.")
     names = {Role.PIXELS: "Pixels", Role.UNTRAINED: "Untrained", Role.SHUFFLED: "Shuffled labels"}
-    for control, name in names.items():
-        if len(rows := table[table["control"] == control]):
-            lines.append(f"{name}: accuracy {_range(rows['accuracy'])}, rho {_range(rows['rho'])}.")
+    parts = {name: table[table["control"] == control] for control, name in names.items()}
+    for model, rows in table[table["control"] == Role.CONTROLLED_FOR].groupby("model"):
+        parts[f"Control from {model}"] = rows
+    for name, rows in parts.items():
+        if len(rows):
+            rho = f"{words.rho} {_range(rows['rho'])}"
+            if agreement.question.controls and rows["rho"].isna().all():
+                rho = f"uncontrolled rho {_range(rows['rho_uncontrolled'])}"
+            lines.append(f"{name}: accuracy {_range(rows['accuracy'])}, {rho}.")
     samples = table[table["control"].isin([Role.MODEL, Role.SAMPLE])]
-    rho = samples.groupby(["model", "layer"])["rho"]
-    if (spread := (rho.max() - rho.min()).max()) > 0:
+    rhos = samples.groupby(["model", "layer"])["rho"]
+    if (spread := (rhos.max() - rhos.min()).max()) > 0:
         lines.append(
             f"Over {samples['seed'].nunique()} seeds, a layer's rho varies by up to {spread:.2f}."
         )
-    return lines
+    return lines if agreement.question.is_plain else [f"Rho is {words.definition}.", *lines]
+
+
+def notes_on_measure(images: pd.DataFrame, agreement: Agreement) -> list[str]:
+    measured = images[images[agreement.question.column].notna()]
+    if len(measured) == len(images):
+        return []
+    classes = sorted(set(measured["label"]))
+    only = f", all of them {listing(classes)}" if len(classes) < images["label"].nunique() else ""
+    value = Wording(agreement.question).value
+    return [f"Rho rests on the {len(measured):,} of {len(images):,} images with a {value}{only}."]
 
 
 def notes_on_split(split: Split, folds: int) -> list[str]:

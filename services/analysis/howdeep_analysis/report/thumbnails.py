@@ -26,12 +26,16 @@ def disagreements(
     human: NDArray[np.float64],
     model: NDArray[np.float64],
     run: ModelRun,
+    lower_is_easier: bool = False,
 ) -> list[Disagreement]:
     """The images on which the two differ most, either way, with both scaled from 0 to 1."""
     if without_pictures(images):
         return []
+    measured = np.flatnonzero(~np.isnan(human)).tolist()
+    images, human, model = [images[index] for index in measured], human[measured], model[measured]
+    ease = -human if lower_is_easier else human
     # Not people's ranks: near the ceiling, one slip would make an image rank as a hard one.
-    ease_for_people = (human - human.min()) / (np.ptp(human) or 1)
+    ease_for_people = (ease - ease.min()) / (np.ptp(ease) or 1)
     gap = ease_for_people - pd.Series(model).rank(pct=True).to_numpy()
     order = np.argsort(gap, kind="stable")
     chosen = [index for index in order[::-1][:PER_ROW] if gap[index] > 0]

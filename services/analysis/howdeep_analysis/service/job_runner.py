@@ -103,7 +103,7 @@ class JobRunner:
             self._store.join_uploads(file.parts, path)
             return Features.load(path, file.name)
 
-        trials = TrialFiles(paths(asked.trials), list(asked.passed_over))
+        trials = TrialFiles(paths(asked.trials), list(asked.passed_over), paths(asked.covariates))
         archive = self._store.archive(job)
         with TemporaryDirectory(dir=archive.parent, ignore_cleanup_errors=True) as scratch:
             out, draft = Path(scratch, "analysis"), Path(scratch, archive.name)

@@ -69,11 +69,15 @@ def first_of_list(cell: str) -> str:
 def read(
     role: str, column: Column, options: TrialOptions, unit: str | None, audit: TrialAudit
 ) -> Numbers | Texts:
-    """Numbers for `correct`, `timeout`, `score` and `rt`, else text. `unit` is the dialect's."""
+    """Numbers for `correct`, `timeout`, `score`, `measure` and `rt`, whose `unit` is the
+    dialect's. Else text.
+    """
     if role in ("correct", "timeout"):
         return _parse(column, truth, _TRUTH_ADVICE.format(role))
     if role == "score":
-        return _parse(column, _number, _NUMBER_ADVICE.format(role))
+        return numbers(column, _NUMBER_ADVICE.format(role))
+    if role == "measure":
+        return numbers(column, "--measure needs a number in each trial, or an empty cell.")
     if role == "rt":
         return _times(column, options.rt_unit, unit, audit)
 
@@ -88,6 +92,10 @@ def read(
     return np.asarray(each(tidy, column.cells))
 
 
+def numbers(column: Column, advice: str) -> Numbers:
+    return _parse(column, _number, advice)
+
+
 def _times(column: Column, flag: str, unit: str | None, audit: TrialAudit) -> Numbers:
     """In ms. The unit is that of the cells, `--rt-unit`, the name, the dialect, or the size."""
     if in_name := _UNIT_IN_NAME.search(column.name.lower()):
@@ -97,7 +105,7 @@ def _times(column: Column, flag: str, unit: str | None, audit: TrialAudit) -> Nu
         unit = min(written)
         cells = each(lambda cell: cell.removesuffix(min(written)), cells)
     column = column._replace(cells=_without_thousands_marks(cells, audit))
-    times = _parse(column, _number, _NUMBER_ADVICE.format("rt"))
+    times = numbers(column, _NUMBER_ADVICE.format("rt"))
     if not (times > 0).any():
         return times
     median = np.median(times[times > 0])

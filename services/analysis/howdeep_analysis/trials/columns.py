@@ -32,6 +32,7 @@ _TIERS = {
     "condition": "condition | deadline deadlinems | cond",
     "score": "score humanscore",
     "group": "",
+    "measure": "",
 }
 _USUAL = {
     name: (role, tier)
@@ -77,14 +78,17 @@ def roles_in(header: Sequence[str], options: TrialOptions) -> dict[str, list[Can
         for its_role in named:
             found[its_role].append(Candidate(column, name != flags[its_role], component))
         # A column that groups the images may hold their class or condition as well.
-        if role and role not in flags and named in ([], ["group"]):
+        # One that holds RTs stays the RT, so that `--measure` of it can be refused.
+        is_free = named in ([], ["group"]) or (named, role) == (["measure"], "rt")
+        if role and role not in flags and is_free:
             found[role].append(Candidate(column, tier, component))
     return dict(found)
 
 
 def holds_trials(header: Sequence[str], options: TrialOptions) -> bool:
     roles = roles_in(header, options)
-    return "image" in roles and bool(roles.keys() & {"correct", "response", "rt", "score"})
+    outcomes = {"correct", "response", "rt", "score", "measure"}
+    return "image" in roles and bool(roles.keys() & outcomes)
 
 
 def find_column(sheet: Sheet, name: str, flag: str) -> int:
@@ -100,7 +104,7 @@ def find_column(sheet: Sheet, name: str, flag: str) -> int:
 def check_named_columns(sheet: Sheet, options: TrialOptions) -> None:
     for role, name in named_columns(options).items():
         if name != "none":
-            find_column(sheet, name, f"--{role}-column")
+            find_column(sheet, name, "--measure" if role == "measure" else f"--{role}-column")
 
 
 def choose_columns(
@@ -108,7 +112,9 @@ def choose_columns(
 ) -> dict[str, Candidate]:
     """A column for each role, or for `only` one, by what they hold in these rows."""
     found, flags = roles_in(sheet.header, options), named_columns(options)
-    is_scores = "score" in found and ("score" in flags or not {"correct", "response"} & {*found})
+    is_scores = "score" in found and (
+        "score" in flags or not {"correct", "response", "measure"} & {*found}
+    )
     roles = OF_THE_IMAGE if is_scores else tuple(role for role in ROLES if role != "score")
     if options.participant_from not in (None, "column"):
         found.pop("participant", None)

@@ -17,6 +17,7 @@ from howdeep_analysis.trials.files import trial_sheets
 from howdeep_analysis.trials.images import drop_unmatched, is_file_name, match_images
 from howdeep_analysis.trials.outcomes import read_outcomes
 from howdeep_analysis.trials.rows import SheetReader
+from howdeep_proto.arrays import Doubles
 from howdeep_proto.errors import InputError, listing
 from howdeep_proto.images.folders import ImageFile, TrialFiles, trial_files
 from howdeep_proto.images.names import ImageNames
@@ -36,6 +37,8 @@ class Trials:
     target, timeout: bool
     correct: 1, 0, or for a timeout what `--timeouts` says: NaN (left out), 0 or 0.5
     rt_ms: NaN where there is none, and for timeouts
+    measure: only for a --measure column; NaN likewise. If the files say nothing of right and
+        wrong, `correct` is NaN throughout
     """
     images: pd.DataFrame
     """A row per image that has a human score, sorted by name.
@@ -44,6 +47,7 @@ class Trials:
     human_score: mean of `correct`, or the score that the file gave
     n_trials: how many trials that is the mean of; 0 for a table of scores
     rt_ms: mean RT of the correct responses, or NaN
+    measure: its mean, or NaN
     group: text, and only with `--group-column`; the images with an empty cell share ""
     """
     task: Task | None
@@ -85,11 +89,17 @@ def read_trials(
         table = rows[:0].assign(timeout=False, rt_ms=np.nan)[_COLUMNS]
         per_image = _given_scores(rows, audit)
     else:
-        rows, is_go_no_go = read_outcomes(rows, task, options, audit)
+        if rows["is_only_measured"].all():
+            audit.assume("No column says what was answered, so there is no accuracy.")
+            rows = rows.assign(timeout=False, rt_ms=rows["rt"].where(rows["rt"] > 0))
+        else:
+            rows, is_go_no_go = read_outcomes(rows, task, options, audit)
         rows = exclude(rows, is_go_no_go, options, audit)
         if rows["timeout"].all():
             raise InputError("No trial has a response. Check --response-column and --rt-column.")
         table = rows[_COLUMNS].reset_index(drop=True)
+        if options.measure_column:
+            table["measure"] = _measured(rows, options.measure_column, audit)
         per_image = _mean_scores(table)
     if options.group_column not in (None, "none"):
         per_image["group"] = per_image["image"].map(_group_of_each_image(rows))
@@ -132,11 +142,20 @@ def _note_participants(rows: pd.DataFrame, audit: TrialAudit) -> None:
     audit.assume(f"Ids that look alike are different participants: {listing(alike)}.", len(alike))
 
 
+def _measured(rows: pd.DataFrame, name: str, audit: TrialAudit) -> Doubles:
+    values = rows["measure"].mask(rows["timeout"])
+    # The range shows up a code such as -1 or 999 for no answer.
+    extent = f"from {values.min():g} to {values.max():g}"
+    audit.assume(f"{values.count():,} trials have a {name!r}, {extent}.", values.count())
+    return values.to_numpy(float)
+
+
 def _mean_scores(table: pd.DataFrame) -> pd.DataFrame:
-    scored = table[table["correct"].notna()]
+    scored = table[table.filter(["correct", "measure"]).notna().any(axis=1)]
     scored = scored.assign(rt_ms=scored["rt_ms"].where(scored["correct"] == 1))
+    means = {name: (name, "mean") for name in ("rt_ms", "measure") if name in table}
     return scored.groupby(["image", "label", "target"], as_index=False).agg(
-        human_score=("correct", "mean"), n_trials=("correct", "size"), rt_ms=("rt_ms", "mean")
+        human_score=("correct", "mean"), n_trials=("correct", "size"), **means
     )
 
 

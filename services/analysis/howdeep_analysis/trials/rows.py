@@ -37,6 +37,10 @@ class SheetReader:
         if response := self.chosen.get("response"):  # Browsers save the space bar as a blank.
             self.texts["response"][sheet.cells[:, response.column] == " "] = "space"
         self.runs = dialect.runs(sheet)
+        measure, rt = self.chosen.get("measure"), self.chosen.get("rt")
+        if measure and rt and measure.column == rt.column:
+            raise InputError(f"{sheet.header[rt.column]!r} holds the RTs. Use --measure rt.")
+        self.is_only_measured = bool(measure) and not self.chosen.keys() & {"correct", "response"}
 
     def trials(self, is_image: Callable[[str], bool], marks: Counter[str]) -> dict[str, Any]:
         """An array per role, and for `file`, `row` and what the file has. Empty if none is left.
@@ -79,6 +83,8 @@ class SheetReader:
         keyed = each(cells.is_filled, texts["response"], bool)
         timed = each(cells.is_time, texts["rt"], bool)
         responded = next(filter(np.any, (keyed, timed)), judged) & ~self.says_none
+        if self.is_only_measured:
+            responded = each(cells.is_filled, texts["measure"], bool)
 
         pictures = set(filter(names_an_image, set(texts["image"])))
         files = set(filter(is_image, pictures))
@@ -115,6 +121,7 @@ class SheetReader:
 
         values: dict[str, Any] = {"file": np.array(sheet.file, object), "row": sheet.numbers[rows]}
         values |= {f"has_{role}": role in names for role in ("response", "rt", "score")}
+        values["is_only_measured"] = self.is_only_measured
         for role, column in self.texts.items():
             # The image's row and the outcome's fill each other's gaps, but not with a response.
             own, other = (shown, rows) if role in columns.OF_THE_IMAGE else (rows, shown)

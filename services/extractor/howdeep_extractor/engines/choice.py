@@ -4,7 +4,8 @@ import ctypes
 import sys
 
 from howdeep_extractor.engines.engine import Engine, PixelEngine
-from howdeep_extractor.models.architectures import ChainArchitecture, PixelControl
+from howdeep_extractor.engines.gabor_engine import GaborEngine
+from howdeep_extractor.models.architectures import ChainArchitecture, GaborControl, PixelControl
 from howdeep_extractor.models.networks import Network
 from howdeep_proto.errors import InputError, MissingDependencyError
 from howdeep_proto.settings import Settings
@@ -46,6 +47,8 @@ def open_engine(network: Network, settings: Settings, device: str, other_modules
     """`other_modules` says that layers beyond the default ones will be read."""
     if isinstance(network.architecture, PixelControl):
         return PixelEngine()
+    if isinstance(network.architecture, GaborControl):
+        return GaborEngine()
     note = None
     if settings.engine == "onnx" or (settings.engine == "auto" and device == "cpu"):
         if isinstance(network.architecture, ChainArchitecture) and device == "cpu":

@@ -1,4 +1,4 @@
-"""The three kinds of architecture. Importing torch takes seconds, so each does it late."""
+"""The kinds of architecture. Importing torch takes seconds, so each does it late."""
 
 from dataclasses import dataclass
 from functools import cache
@@ -21,23 +21,43 @@ if TYPE_CHECKING:
     from torch import nn
 
 
-class PixelControl(Architecture):
-    name = code = "pixels"
+class NoNetwork(Architecture):
+    """A control that is computed straight from the pixels."""
+
     has_weights = False
+
+    def build(self, network: Network) -> "nn.Module":
+        raise InputError(f"`{self.name}` has no network. Name another model.")
+
+    def trainable(self, network: Network, freeze: str | None, seed: int) -> Trainable:
+        raise InputError(f"`{self.name}` has nothing to train. Name a network with --model.")
+
+    def adopt(self, weights: Weights) -> tuple[Record, Weights]:
+        raise InputError(f"`{self.name}` has no weights. Name a network with --like.")
+
+
+class PixelControl(NoNetwork):
+    name = code = "pixels"
 
     def outline(self, home: Path, size: int | None) -> Outline:
         size = size or InputFormat().size
         plain = InputFormat(size=size, mean=(0, 0, 0), std=(1, 1, 1))
         return Outline(input=plain, layers=(Layer(name=self.name, shape=(3, size, size)),))
 
-    def build(self, network: Network) -> "nn.Module":
-        raise InputError("`pixels` has no network. Name another model.")
 
-    def trainable(self, network: Network, freeze: str | None, seed: int) -> Trainable:
-        raise InputError("`pixels` has nothing to train. Name a network with --model.")
+class GaborControl(NoNetwork):
+    """Its channels are Gabor energy by wavelength and orientation, the means and then the
+    deviations of luminance, red-green and blue-yellow, and the mean and deviation of the gradient.
+    """
 
-    def adopt(self, weights: Weights) -> tuple[Record, Weights]:
-        raise InputError("`pixels` has no weights. Name a network with --like.")
+    name, code = "gabor", "gabor 1"
+    SIZE, CELLS = 128, 6
+    WAVELENGTHS, ORIENTATIONS = (4, 8, 16, 32), 8
+
+    def outline(self, home: Path, size: int | None) -> Outline:
+        plain = InputFormat(size=size or self.SIZE, mean=(0, 0, 0), std=(1, 1, 1))
+        shape = (len(self.WAVELENGTHS) * self.ORIENTATIONS + 8, self.CELLS, self.CELLS)
+        return Outline(input=plain, layers=(Layer(name=self.name, shape=shape),))
 
 
 @dataclass(eq=False)
@@ -139,4 +159,5 @@ BUILT_IN: dict[str, Architecture] = {
     "vgg19": ChainArchitecture("vgg19", chains.VGG19, f"{_VGG19}/model.safetensors", _VGG19),
     "alexnet": ChainArchitecture("alexnet", chains.ALEXNET, _ALEXNET_URL, _ALEXNET),
     "pixels": PixelControl(),
+    "gabor": GaborControl(),
 }

@@ -35,7 +35,7 @@ def _outlined(
 
 
 def list_models(home: Path, everything: bool = False) -> list[ModelSummary]:
-    """The paper's models, the pixel control and the user's own; or timm's and torchvision's too."""
+    """The paper's models, the controls and the user's own; or timm's and torchvision's too."""
     sources = {name: Network(name, *_outlined(name, home), home).source for name in BUILT_IN}
     sources |= dict.fromkeys(own_models.names(home), "own")
     if everything:
