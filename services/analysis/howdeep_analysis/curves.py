@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from howdeep_analysis.agreement.results import Curve
-from howdeep_analysis.readout.layer_scores import accuracy_of
+from howdeep_analysis.readout.layer_scores import accuracy_of, scores_of
 from howdeep_analysis.readout.replicates import Contrasts
 from howdeep_analysis.results import Point, Role
 from howdeep_analysis.scoring.model_scores import ModelScores
@@ -141,7 +141,7 @@ def points_of(
     for role in [Role.MODEL, Role.SHUFFLED] if run.role is Role.MODEL else [run.role]:
         for layer in scored.layers:
             readout = layer.readout
-            scores = readout.shuffled if role is Role.SHUFFLED else readout.scores
+            margins = readout.shuffled_margins if role is Role.SHUFFLED else readout.margins
             point = Point(
                 control=role,
                 model=run.spec.model,
@@ -149,11 +149,12 @@ def points_of(
                 depth=layer.layer.depth,
                 seed=run.spec.seed,
                 units=readout.units,
-                accuracy=accuracy_of(scores),
+                accuracy=accuracy_of(margins),
                 C=readout.C,
                 converged=readout.converged,
             )
-            yield point, scores, None if role is Role.SHUFFLED else layer.replicates.contrasts()
+            contrasts = None if role is Role.SHUFFLED else layer.replicates.contrasts()
+            yield point, scores_of(margins), contrasts
 
 
 def as_curve(point: Point) -> Curve:

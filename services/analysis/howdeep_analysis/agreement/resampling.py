@@ -190,6 +190,9 @@ def draw(
     """Whole families of images within their class, and participants within their image set."""
     sets = people.image_sets()
     family_of, _, classes = summarise_groups(answers, families)
+    # A class of one family would be the same in every draw, so such classes are drawn together.
+    is_alone = np.bincount(classes)[classes] == 1
+    classes[is_alone] = classes[is_alone.argmax()]
     return Draws(
         draw_weights(classes, draws, rng)[family_of],
         draw_halves(sets, draws, rng),

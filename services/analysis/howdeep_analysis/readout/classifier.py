@@ -1,12 +1,13 @@
 """One linear readout: cross-validation chooses C and the boundary, then all images are fit."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from howdeep_analysis.readout.feature_matrix import FeatureMatrix
 from howdeep_analysis.readout.solver import Heartbeat, solve, unwatched
-from howdeep_proto.arrays import Doubles, Flags
+from howdeep_proto.arrays import Doubles, Flags, Indices
 from howdeep_proto.options.readout import ReadoutOptions
 
 MAX_WIDENINGS = 3
@@ -23,11 +24,21 @@ ROUGH_TOLERANCE, FINAL_TOLERANCE = 3e-3, 5e-5
 @dataclass(frozen=True)
 class Choice:
     C: float
-    threshold: float
-    """The distance from the fitted boundary at which the classes are told apart."""
+    threshold: float | Doubles
+    """The distance from the fitted boundary at which classes are told apart; of many, one each."""
     accuracies: dict[float, float]
     """Cross-validated balanced accuracy of each C that was tried, in ascending order of C."""
     at_edge: bool
+    converged: bool
+
+
+@dataclass(frozen=True)
+class Validation:
+    """How one C did on the held-out images."""
+
+    credits: Doubles
+    """What each image adds to the balanced accuracy, which is their mean."""
+    threshold: float | Doubles
     converged: bool
 
 
@@ -48,29 +59,46 @@ def choose(
     widenings: int = MAX_WIDENINGS,
     heartbeat: Heartbeat = unwatched,
 ) -> Choice:
-    """The smallest C that ties with the best. `trains` and `tests` are (folds, images)."""
+    """For two classes. `trains` and `tests` are (folds, images)."""
     fold_costs = _class_weights(is_target, trains)
     tested = is_target[np.nonzero(tests)[1]]
-    credits: dict[float, Doubles] = {}
-    thresholds: dict[float, float] = {}
-    converged, untried = True, list(options.c_grid)
-    for _ in range(widenings + 1):
-        costs = np.concatenate([C * fold_costs for C in untried])
+
+    def validate(Cs: list[float]) -> dict[float, Validation]:
+        costs = np.concatenate([C * fold_costs for C in Cs])
         signs = np.tile(np.where(is_target, 1.0, -1.0), (len(costs), 1))
         fits = solve(matrix, signs, costs, options.classifier, ROUGH_TOLERANCE, heartbeat)
-        converged &= bool(fits.converged.all())
         by_fold = distances(fits.decisions, fits.weights).reshape(-1, *tests.shape)
-        for C, held_out in zip(untried, by_fold[:, tests], strict=True):
+        found = {}
+        for C, held_out in zip(Cs, by_fold[:, tests], strict=True):
             midway = (held_out[tested].mean() + held_out[~tested].mean()) / 2
-            thresholds[C] = midway if is_unbalanced(is_target) else 0.0
-            credits[C] = _credits(held_out - thresholds[C], tested)
+            threshold = midway if is_unbalanced(is_target) else 0.0
+            credits = _credits(held_out - threshold, tested)
+            found[C] = Validation(credits, threshold, bool(fits.converged.all()))
+        return found
+
+    return search_grid(validate, trains, options, widenings)
+
+
+def search_grid(
+    validate: Callable[[list[float]], dict[float, Validation]],
+    trains: Flags,
+    options: ReadoutOptions,
+    widenings: int,
+) -> Choice:
+    """The smallest C that ties with the best."""
+    tried: dict[float, Validation] = {}
+    untried = list(options.c_grid)
+    for _ in range(widenings + 1):
+        tried |= validate(untried)
+        credits = {C: it.credits for C, it in tried.items()}
         tied = _tied_with_the_best(credits, standard_errors=int(options.c_rule == "one-se"))
         if not (untried := _beyond_the_edge(tied, sorted(credits))):
             break
     # The small class is overfitted more, by a margin that shrinks as the training set grows.
     # The square root is measured: see docs/readout.md.
-    threshold = float(thresholds[tied[0]] * trains.mean() ** 0.5)
+    threshold = tried[tied[0]].threshold * float(trains.mean() ** 0.5)
     accuracies = {C: float(credits[C].mean()) for C in sorted(credits)}
+    converged = all(it.converged for it in tried.values())
     return Choice(tied[0], threshold, accuracies, bool(untried), converged)
 
 
@@ -97,9 +125,14 @@ def distances(decisions: Doubles, weights: Doubles) -> Doubles:
     return decisions / np.where(lengths > 0, lengths, np.inf)
 
 
-def is_unbalanced(is_target: Flags) -> bool:
-    share = float(is_target.mean())
-    return min(share, 1 - share) < BALANCED_SHARE
+def is_unbalanced(answers: Flags | Indices) -> bool:
+    sizes = np.bincount(answers, minlength=2)
+    return bool(sizes.min() / (sizes.min() + sizes.max()) < BALANCED_SHARE)
+
+
+def softly_right(scores: Doubles, spread: float) -> Doubles:
+    """An image very near the boundary is partly right, so rounding can't tip the choice of C."""
+    return (1 + np.tanh(scores / (0.1 * spread or 1e-30))) / 2
 
 
 def _class_weights(is_target: Flags, included: Flags) -> Doubles:
@@ -111,12 +144,8 @@ def _class_weights(is_target: Flags, included: Flags) -> Doubles:
 
 
 def _credits(held_out: Doubles, is_target: Flags) -> Doubles:
-    """What each image adds to the balanced accuracy, which is their mean.
-
-    An image very near the boundary counts as partly right, so rounding can't tip the choice of C.
-    """
-    blur = 0.1 * np.sqrt((held_out[is_target].var() + held_out[~is_target].var()) / 2) or 1e-30
-    right: Doubles = (1 + np.tanh(np.where(is_target, held_out, -held_out) / blur)) / 2
+    spread = np.sqrt((held_out[is_target].var() + held_out[~is_target].var()) / 2)
+    right = softly_right(np.where(is_target, held_out, -held_out), spread)
     return right * _class_weights(is_target, np.ones_like(is_target))
 
 

@@ -12,19 +12,20 @@ from sklearn.model_selection import check_cv
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from howdeep_analysis.readout import many_classes
 from howdeep_analysis.readout.classifier import MAX_WIDENINGS, choose, fit
 from howdeep_analysis.readout.devices import placed
 from howdeep_analysis.readout.feature_matrix import fastest_form
-from howdeep_proto.arrays import Flags
+from howdeep_proto.arrays import Flags, Indices
 from howdeep_proto.options.readout import DEFAULT_CS, Classifier, CRule, ReadoutOptions
 
 
 class ReadoutCV(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
-    """A linear classifier of two classes that chooses its C by cross-validation.
+    """A linear classifier that chooses its C by cross-validation.
 
-    It fits the features as they are given, in float32: scale them first. Both classes weigh the
+    It fits the features as they are given, in float32: scale them first. All classes weigh the
     same and the intercept is not penalised. If they differ much in size, cross-validation also
-    places the boundary.
+    places the boundary. Of three or more classes, each is fitted against the rest, with one C.
 
     Parameters
     ----------
@@ -39,7 +40,7 @@ class ReadoutCV(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     ----------
     C_ : the chosen C. Accuracies within 0.001 tie, and the smaller C wins.
     Cs_, scores_ : every C that was tried, and its cross-validated balanced accuracy.
-    coef_, intercept_ : of shapes (1, n_features) and (1,).
+    coef_, intercept_ : of shapes (n_classes, n_features) and (n_classes,); one row for two.
     converged_ : whether every fit converged. If not, `fit` warns.
     """
 
@@ -66,22 +67,23 @@ class ReadoutCV(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         )
         features, labels = validate_data(self, X, y, dtype=[np.float64, np.float32])
         check_classification_targets(labels)
-        self.classes_ = np.unique(labels)
-        if len(self.classes_) != 2:
-            raise ValueError(
-                f"Only binary classification is supported. y has {len(self.classes_)} class(es)."
-            )
-        is_target = labels == self.classes_[1]
+        self.classes_, answers = np.unique(labels, return_inverse=True)
+        if len(self.classes_) < 2:
+            raise ValueError("y has one class, and a classifier needs two or more.")
         splits = check_cv(self.cv, labels, classifier=True).split(features, labels, groups)
-        trains, tests = _as_flags(list(splits), is_target)
+        trains, tests = _as_flags(list(splits), answers)
 
         # With a free intercept, centring changes nothing but the speed.
         mean = features.mean(axis=0, dtype=np.float64).astype(features.dtype)
         centred = np.subtract(features, mean, out=np.empty(features.shape, np.float32))
         matrix = fastest_form(placed(centred, self.device))
         widenings = MAX_WIDENINGS if self.widen else 0
-        choice = choose(matrix, is_target, trains, tests, options, widenings)
-        fitted = fit(matrix, is_target[None], choice, options)
+        if len(self.classes_) == 2:
+            choice = choose(matrix, answers == 1, trains, tests, options, widenings)
+            fitted = fit(matrix, answers[None] == 1, choice, options)
+        else:
+            choice = many_classes.choose(matrix, answers, trains, tests, options, widenings)
+            fitted = many_classes.fit(matrix, answers[None], choice, options)
 
         self.C_ = choice.C
         self.Cs_, self.scores_ = np.array(list(choice.accuracies.items())).T
@@ -94,24 +96,21 @@ class ReadoutCV(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return self
 
     def decision_function(self, X: ArrayLike) -> NDArray[np.float64]:
-        """Positive for `classes_[1]`. Divide by the norm of `coef_` for distances."""
+        """A column per class. Of two classes, one value that is positive for `classes_[1]`."""
         check_is_fitted(self)
-        return np.asarray(validate_data(self, X, reset=False) @ self.coef_[0] + self.intercept_[0])
+        decisions = np.asarray(validate_data(self, X, reset=False) @ self.coef_.T + self.intercept_)
+        return decisions[:, 0] if len(self.classes_) == 2 else decisions
 
     def predict(self, X: ArrayLike) -> NDArray[Any]:
-        is_target = self.decision_function(X) > 0
-        return np.asarray(self.classes_[is_target.astype(int)])
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_class = False
-        return tags
+        decisions = self.decision_function(X)
+        answers = (decisions > 0).astype(int) if decisions.ndim == 1 else decisions.argmax(axis=1)
+        return np.asarray(self.classes_[answers])
 
 
-def _as_flags(splits: list[tuple[Any, Any]], is_target: Flags) -> tuple[Flags, Flags]:
-    trains, tests = np.zeros((2, len(splits), len(is_target)), dtype=bool)
+def _as_flags(splits: list[tuple[Any, Any]], answers: Indices) -> tuple[Flags, Flags]:
+    trains, tests = np.zeros((2, len(splits), len(answers)), dtype=bool)
     for fold, (train, test) in enumerate(splits):
         trains[fold, train] = tests[fold, test] = True
-    if any(len(set(is_target[rows])) < 2 for rows in (*trains, tests.any(axis=0))):
+    if any(len(set(answers[rows])) <= answers.max() for rows in (*trains, tests.any(axis=0))):
         raise ValueError("Each class must be in every training fold and in a test fold.")
     return trains, tests

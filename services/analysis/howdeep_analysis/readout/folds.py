@@ -5,9 +5,13 @@ import numpy as np
 from howdeep_proto.arrays import Flags, Indices
 
 
-def groups_per_class(classes: Indices, groups: Indices) -> Indices:
-    """How many groups each class has. Images with the same number in `groups` are one group."""
-    return np.bincount(summarise_groups(classes, groups)[2], minlength=2)
+def groups_per_class(classes: Indices, groups: Indices, count: int = 2) -> Indices:
+    """How many groups each of at least `count` classes has.
+
+    Images with the same number in `groups` are one group.
+    """
+    count = max(count, classes.max(initial=0) + 1)
+    return np.bincount(summarise_groups(classes, groups)[2], minlength=count)
 
 
 def draw_folds(

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from howdeep_analysis.readout import many_classes
 from howdeep_analysis.readout.blas import single_threaded_blas
 from howdeep_analysis.readout.classifier import FINAL_TOLERANCE, choose, distances, fit
 from howdeep_analysis.readout.devices import placed
@@ -25,12 +26,12 @@ _MOST_THREADS = 4  # More would only wait for the interpreter's lock.
 
 @dataclass(frozen=True)
 class Readout:
-    scores: Doubles
-    """Per stimulus: distance from the boundary, positive where the readout is right.
+    margins: Doubles
+    """(stimuli, rivals): distance from the boundary between the true class and each other one.
 
-    All zero for a layer whose units never vary.
+    Positive on the true class's side, and all zero for a layer whose units never vary.
     """
-    shuffled: Doubles
+    shuffled_margins: Doubles
     """The same after training on shuffled labels; the signs follow the true labels."""
     Cs: list[float]
     """The C of each fit: one per sample of units and, if cross-fitted, per fold."""
@@ -40,8 +41,16 @@ class Readout:
     units: int
 
     @property
+    def scores(self) -> Doubles:
+        return scores_of(self.margins)
+
+    @property
+    def shuffled(self) -> Doubles:
+        return scores_of(self.shuffled_margins)
+
+    @property
     def accuracy(self) -> float:
-        return accuracy_of(self.scores)
+        return accuracy_of(self.margins)
 
     @property
     def C(self) -> float:
@@ -57,13 +66,23 @@ class Examples:
     """The right one for each image."""
     groups: Indices
 
+    @property
+    def classes(self) -> int:
+        return max(2, int(self.answers.max()) + 1)
+
     def __getitem__(self, rows: Flags | slice) -> "Examples":
         return Examples(self.features[rows], self.answers[rows], self.groups[rows])
 
 
-def accuracy_of(scores: Doubles) -> float:
-    """A score of exactly zero counts as half right."""
-    return float(np.mean(np.sign(scores) + 1) / 2)
+def scores_of(margins: Doubles) -> Doubles:
+    """The margin over the best rival, which is positive where the readout is right."""
+    scores: Doubles = margins.min(axis=-1)
+    return scores
+
+
+def accuracy_of(margins: Doubles) -> float:
+    """Classes that tie exactly share the answer."""
+    return float(np.mean((scores_of(margins) >= 0) / (1 + (margins == 0).sum(axis=-1))))
 
 
 def train_and_score(
@@ -76,7 +95,7 @@ def train_and_score(
     tolerance: float = FINAL_TOLERANCE,
 ) -> Readout:
     """Overwrites the training features with their z-scores: at full size a copy is 1.3 GB."""
-    features, is_target = training.features, training.answers == TARGET
+    features, answers = training.features, training.answers
     mean = features.mean(axis=0, dtype=np.float64).astype(np.float32)
     features -= mean
     variance = np.einsum("ij,ij->j", features, features) / len(features)
@@ -86,17 +105,31 @@ def train_and_score(
     features /= deviation
     matrix = fastest_form(placed(features, device))
 
-    tests = draw_folds(training.answers, training.groups, options.c_folds, random)
-    choice = choose(matrix, is_target, ~tests, tests, options, heartbeat=heartbeat)
-    labellings = np.stack([is_target, shuffle_evenly(training.answers, random) == TARGET])
-    fitted = fit(matrix, labellings, choice, options, heartbeat, tolerance)
+    tests = draw_folds(answers, training.groups, options.c_folds, random)
+    labellings = np.stack([answers, shuffle_evenly(answers, random)])
+    if training.classes == 2:
+        choice = choose(matrix, answers == TARGET, ~tests, tests, options, heartbeat=heartbeat)
+        fitted = fit(matrix, labellings == TARGET, choice, options, heartbeat, tolerance)
+    else:
+        choice = many_classes.choose(matrix, answers, ~tests, tests, options, heartbeat=heartbeat)
+        fitted = many_classes.fit(matrix, labellings, choice, options, heartbeat, tolerance)
 
-    decisions = fitted.weights.astype(np.float32) @ ((stimuli.features - mean) / deviation).T
+    outputs = fitted.weights.astype(np.float32) @ ((stimuli.features - mean) / deviation).T
     # Shuffled classes have the same mean, so the boundary midway between them passes through it.
-    intercepts = np.array([[fitted.intercepts[0]], [0]])
-    signs = np.where(stimuli.answers == TARGET, 1, -1)
-    scores, shuffled = signs * distances(decisions + intercepts, fitted.weights)
-    return Readout(scores, shuffled, [choice.C], fitted.converged, choice.at_edge, matrix.units)
+    is_true = np.arange(len(outputs)) < len(outputs) // 2
+    decisions = outputs + (fitted.intercepts * is_true)[:, None]
+    true, shuffled = (
+        _margins(decisions[rows], fitted.weights[rows], stimuli.answers)
+        for rows in (is_true, ~is_true)
+    )
+    return Readout(true, shuffled, [choice.C], fitted.converged, choice.at_edge, matrix.units)
+
+
+def _margins(decisions: Doubles, weights: Doubles, answers: Indices) -> Doubles:
+    """From a row per class, or of two classes the target's alone."""
+    if len(weights) == 1:
+        return (np.where(answers == TARGET, 1, -1) * distances(decisions, weights)).T
+    return many_classes.margins_of(many_classes.evidence(decisions, weights), answers)
 
 
 def shuffle_evenly(answers: Indices, random: np.random.RandomState) -> Indices:
@@ -126,9 +159,9 @@ def cross_fit(
         for fold in draw_folds(stimuli.answers, stimuli.groups, options.folds, random)
     ]
     parts = fit_many(stimuli, [(~fold, fold) for fold in folds], options, random, device, heartbeat)
-    totals = np.zeros((2, len(stimuli.answers)))
+    totals = np.zeros((2, len(stimuli.answers), stimuli.classes - 1))
     for fold, part in zip(folds, parts, strict=True):
-        totals[:, fold] += part.scores, part.shuffled
+        totals[:, fold] += part.margins, part.shuffled_margins
     return pooled(parts, *totals / options.fold_repeats)
 
 
@@ -156,10 +189,10 @@ def fit_many(
         return map_in_threads(score, range(len(splits)), most_threads=_MOST_THREADS)
 
 
-def pooled(parts: Sequence[Readout], scores: Doubles, shuffled: Doubles) -> Readout:
-    """One readout that has these scores and sums up how its parts were fitted."""
+def pooled(parts: Sequence[Readout], margins: Doubles, shuffled: Doubles) -> Readout:
+    """One readout that has these margins and sums up how its parts were fitted."""
     return Readout(
-        scores,
+        margins,
         shuffled,
         Cs=[C for part in parts for C in part.Cs],
         converged=all(part.converged for part in parts),

@@ -18,6 +18,7 @@ from howdeep_analysis.readout.layer_scores import (
     cross_fit,
     fit_many,
     pooled,
+    scores_of,
     train_and_score,
 )
 from howdeep_analysis.readout.solver import Heartbeat, unwatched
@@ -57,7 +58,10 @@ class Contrasts:
 
 
 def contrasts_of(samples: Doubles, halves: Doubles) -> Contrasts:
-    """From the (samples, stimuli) scores that were averaged and (pairs, 2, stimuli) of halves."""
+    """From the (samples, stimuli) scores that were averaged and (pairs, 2, stimuli) of halves.
+
+    Margins, with their further axis, serve as well.
+    """
     # A difference has twice a readout's variance. Half the images double it, and a mean divides it.
     weights = [1 / (2 * 2 * len(halves)) for _ in halves]
     if (count := len(samples)) > 1:
@@ -71,17 +75,26 @@ def contrasts_of(samples: Doubles, halves: Doubles) -> Contrasts:
 class Replicates:
     readouts: list[Readout]
     """Each has its own sample of units, folds and C."""
-    halves: Doubles
-    """(pairs, 2, stimuli) scores. There are no pairs if a class is too small to halve."""
+    half_margins: Doubles
+    """(pairs, 2, stimuli, rivals). There are no pairs if a class is too small to halve."""
+
+    @property
+    def halves(self) -> Doubles:
+        return scores_of(self.half_margins)
 
     def mean(self) -> Readout:
-        scores = _mean_at_equal_spread(np.array([it.scores for it in self.readouts]))
-        shuffled = _mean_at_equal_spread(np.array([it.shuffled for it in self.readouts]))
-        return pooled(self.readouts, scores, shuffled)
+        margins = _mean_at_equal_spread(np.array([it.margins for it in self.readouts]))
+        shuffled = _mean_at_equal_spread(np.array([it.shuffled_margins for it in self.readouts]))
+        return pooled(self.readouts, margins, shuffled)
 
     def contrasts(self) -> Contrasts | None:
-        samples = np.array([readout.scores for readout in self.readouts])
-        return contrasts_of(samples, self.halves) if len(self.halves) else None
+        margins = self.margin_contrasts()
+        return margins and Contrasts(scores_of(margins.scores), margins.weights)
+
+    def margin_contrasts(self) -> Contrasts | None:
+        """With a last axis of rivals."""
+        samples = np.array([readout.margins for readout in self.readouts])
+        return contrasts_of(samples, self.half_margins) if len(self.half_margins) else None
 
 
 def fit_replicates(
@@ -118,7 +131,7 @@ def fit_replicates(
             del parts
         del images
     readouts *= options.unit_samples // count
-    return Replicates(readouts, np.reshape(halves, (-1, 2, stimuli)))
+    return Replicates(readouts, np.reshape(halves, (-1, 2, *readouts[0].margins.shape)))
 
 
 def _fit_halves(
@@ -130,7 +143,7 @@ def _fit_halves(
     device: str,
     heartbeat: Heartbeat,
 ) -> list[Doubles]:
-    """The stimuli's scores from each of two disjoint halves of the training images.
+    """The stimuli's margins from each of two disjoint halves of the training images.
 
     A score from a single sample of units varies with that sample, so then the units are halved too.
     """
@@ -144,22 +157,23 @@ def _fit_halves(
         first[part] = draw_folds(images.answers[part], images.groups[part], 2, random)[0]
     halves = [[(half & ~fold, fold) for fold in folds] for half in (first, ~first)]
     for trained, _ in (split for splits in halves for split in splits):
-        if groups_per_class(images.answers[trained], images.groups[trained]).min() < 2:
+        sizes = groups_per_class(images.answers[trained], images.groups[trained], images.classes)
+        if sizes.min() < 2:
             return []
 
-    scores = np.zeros((2, stimuli))
+    margins = np.zeros((2, stimuli, images.classes - 1))
     for side, splits in enumerate(halves):
         own = images
         if halve_units and images.features.shape[1] > 1:
             own = replace(images, features=images.features[:, side::2])
         fits = fit_many(own, splits, options, random, device, heartbeat, ROUGH_TOLERANCE)
         for fold, readout in zip(folds, fits, strict=True):
-            scores[side, fold[:stimuli]] = readout.scores
-    return list(scores)
+            margins[side, fold[:stimuli]] = readout.margins
+    return list(margins)
 
 
-def _mean_at_equal_spread(scores: Doubles) -> Doubles:
-    """Of (readouts, stimuli). A smaller C spreads distances further, and would outvote the rest."""
-    spreads = np.sqrt((scores**2).mean(axis=1, keepdims=True))
-    mean: Doubles = (scores * (spreads.mean() / np.where(spreads > 0, spreads, 1))).mean(axis=0)
+def _mean_at_equal_spread(margins: Doubles) -> Doubles:
+    """Over the first axis. A smaller C spreads distances further, and would outvote the rest."""
+    spreads = np.sqrt((margins**2).mean(axis=(1, 2), keepdims=True))
+    mean: Doubles = (margins * (spreads.mean() / np.where(spreads > 0, spreads, 1))).mean(axis=0)
     return mean

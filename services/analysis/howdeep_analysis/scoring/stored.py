@@ -12,7 +12,7 @@ from howdeep_proto.files.memo import Memo, key_of
 from howdeep_proto.options.features import LayerRef
 from howdeep_proto.settings import Settings
 
-READOUT_VERSION = 4
+READOUT_VERSION = 5
 """Part of every stored readout's key: raise it when a change alters any score."""
 
 
@@ -36,7 +36,7 @@ class StoredReadouts:
     def get(self, layer: LayerRef) -> Replicates | None:
         if (entry := self._memo.get(key_of(self._key, asdict(layer)))) is None:
             return None
-        stimuli, fits, numbers = entry
+        stimuli, fits, rivals, numbers = entry
         if stimuli == self._stimuli:  # Then equal files keep their own rows too.
             columns = list(range(len(stimuli)))
         elif set(stimuli) >= set(self._stimuli):
@@ -44,12 +44,13 @@ class StoredReadouts:
             columns = [column_of[stimulus] for stimulus in self._stimuli]
         else:
             return None
-        pairs = np.frombuffer(b64decode(numbers)).reshape(-1, 2, len(stimuli))[..., columns]
+        pairs = np.frombuffer(b64decode(numbers)).reshape(-1, 2, len(stimuli), rivals)[:, :, columns]
         readouts = [Readout(*pair, **fit) for pair, fit in zip(pairs, fits, strict=False)]
         return Replicates(readouts, pairs[len(fits) :])
 
     def put(self, layer: LayerRef, replicates: Replicates) -> None:
         fits = [asdict(readout) for readout in replicates.readouts]
-        pairs = [*((fit.pop("scores"), fit.pop("shuffled")) for fit in fits), *replicates.halves]
-        numbers = b64encode(np.array(pairs, np.float64).tobytes()).decode()
-        self._memo.put(key_of(self._key, asdict(layer)), [self._stimuli, fits, numbers])
+        pairs = [(fit.pop("margins"), fit.pop("shuffled_margins")) for fit in fits]
+        margins = np.array([*pairs, *replicates.half_margins], np.float64)
+        entry = [self._stimuli, fits, margins.shape[-1], b64encode(margins.tobytes()).decode()]
+        self._memo.put(key_of(self._key, asdict(layer)), entry)
