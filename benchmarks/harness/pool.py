@@ -20,6 +20,12 @@ class Pool:
     features: np.ndarray
     """(layers, photographs, views, units), as float16."""
 
+    def answers(self, classes: int) -> np.ndarray:
+        """Per photograph: of two classes, whether it is an animal; otherwise its own class."""
+        if classes == 2:
+            return np.isin(self.labels, list(ANIMALS)).astype(int)
+        return np.unique(self.labels, return_inverse=True)[1]
+
 
 def load_pool(archive: Path, folder: Path) -> Pool:
     """`archive` is a zip with a folder per class. The features are computed once, into `folder`."""

@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from benchmarks.harness.pool import ANIMALS, KEPT_UNITS, LAYERS, VIEWS, Pool
+from benchmarks.harness.pool import KEPT_UNITS, LAYERS, VIEWS, Pool
 from benchmarks.harness.simulated import SimulatedSource
 from howdeep_analysis.scoring.leakage import Leakage
 from howdeep_analysis.scoring.model_scores import score_model
@@ -23,14 +23,20 @@ from howdeep_proto.settings import Settings
 @dataclass(frozen=True)
 class Design:
     stimuli: int
-    training: tuple[int, int] | None
-    """Distractors and targets; None to cross-fit."""
+    training: tuple[int, ...] | None
+    """Distractors and targets, or each of the pool's classes; None to cross-fit."""
     families: bool
     units: int = 256
     unit_samples: int = 4
 
+    @property
+    def classes(self) -> int:
+        return len(self.training) if self.training else 2
+
     def __str__(self) -> str:
         training = "+".join(map(str, self.training[::-1])) if self.training else "cross"
+        if self.classes > 2:
+            training = f"{sum(self.training)}-{self.classes}-classes"
         usual = (self.units, self.unit_samples) == (256, 4)
         units = "" if usual else f"-{self.unit_samples}x{self.units}"
         return f"{self.stimuli}-{training}{'-families' * self.families}{units}"
@@ -63,7 +69,8 @@ class PoolSource(SimulatedSource):
 
 def fitted_study(pool: Pool, design: Design, number: int, folder: Path) -> dict[str, np.ndarray]:
     """The stimuli's `photographs`, `views` and `answers`, and per layer their `scores`, those of
-    each sample of units alone, of the `halves` and of `shuffled` labels. Kept under `folder`.
+    each sample of units alone, of the `halves` and of `shuffled` labels. Of many classes, also
+    the `margins` behind the first three. Kept under `folder`.
     """
     path = folder / str(design) / f"{number}.npz"
     if not path.exists():
@@ -76,10 +83,10 @@ def fitted_study(pool: Pool, design: Design, number: int, folder: Path) -> dict[
 
 def _fit(pool: Pool, design: Design, number: int) -> dict[str, np.ndarray]:
     rng = np.random.default_rng([number, *str(design).encode()])
-    is_animal = np.isin(pool.labels, list(ANIMALS))
-    unused = [rng.permutation(np.flatnonzero(is_animal == side)) for side in (False, True)]
+    right_answers = pool.answers(design.classes)
+    unused = [rng.permutation(np.flatnonzero(right_answers == it)) for it in range(design.classes)]
     copies, parts = VIEWS if design.families else 1, []
-    for sizes in [(design.stimuli // 2,) * 2, *filter(None, [design.training])]:
+    for sizes in [(design.stimuli // design.classes,) * design.classes, *filter(None, [design.training])]:
         for side, size in enumerate(sizes):
             taken, unused[side] = np.split(unused[side], [-(-size // copies)])
             parts.append(taken.repeat(copies)[:size])
@@ -87,7 +94,7 @@ def _fit(pool: Pool, design: Design, number: int) -> dict[str, np.ndarray]:
     views = (photographs + np.arange(len(photographs)) + rng.integers(VIEWS)) % VIEWS
     names = [f"{photograph}/{view}" for photograph, view in zip(photographs, views, strict=True)]
     images = [ImageFile(it, Path(), hashlib.sha256(it.encode()).hexdigest()) for it in names]
-    answers, count = is_animal[photographs].astype(int), design.stimuli
+    answers, count = right_answers[photographs], design.stimuli
     split = Split(images, answers, photographs, count, Leakage([], []), [])
 
     seed, fold_seed = rng.integers(2**32, size=2).tolist()
@@ -101,6 +108,10 @@ def _fit(pool: Pool, design: Design, number: int) -> dict[str, np.ndarray]:
         "samples": [[each.scores for each in it.replicates.readouts] for it in layers],
         "halves": [it.replicates.halves for it in layers],
     }
+    if design.classes > 2:
+        scores["margins"] = [it.readout.margins for it in layers]
+        scores["sample_margins"] = [[of.margins for of in it.replicates.readouts] for it in layers]
+        scores["half_margins"] = [it.replicates.half_margins for it in layers]
     stimuli = {"photographs": photographs, "views": views, "answers": answers}
     return {name: np.array(rows, np.float32) for name, rows in scores.items()} | {
         name: column[:count] for name, column in stimuli.items()

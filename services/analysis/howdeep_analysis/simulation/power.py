@@ -55,7 +55,7 @@ def simulate_study(
     simulation: Simulation,
     study: int = 0,
 ) -> pd.DataFrame:
-    """Trials of observers who go by the `planted` scores."""
+    """Trials of observers who go by the `planted` margins."""
     rng = np.random.default_rng([simulation.seed, study])
     shown = deal_images(split.answers, participants, simulation.sets, rng)
     names = [image.name for image in split.images]
@@ -84,8 +84,8 @@ def power_table(
     for participants in sizes:
         outcomes = []
         for study in range(studies):
-            scores = readouts[study % len(readouts)].scores
-            trials = simulate_study(split, scores, participants, simulation, study)
+            margins = readouts[study % len(readouts)].margins
+            trials = simulate_study(split, margins, participants, simulation, study)
             rho = AlignedScores(trials, scored, _DRAWS, study).rho()
             [verdict] = reach_verdicts(curves, rho).verdicts
             levels = trials["correct"].mean(), rho.estimates[position].value or 0

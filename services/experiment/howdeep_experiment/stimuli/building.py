@@ -36,7 +36,7 @@ def build_stimuli(
     labels = {source.label for source in sources if source.label}
     if len(labels) < 2:
         raise InputError(f"{str(photographs)!r} needs one sub-folder per class, and two classes.")
-    targets = Task.of(labels, options.target).targets
+    targets = Task.two_sided(labels, options.target).targets
     options = options.model_copy(update={"target": targets})
     names = _output_names(sources)
     listed = read_exclusions(exclude, names) if exclude else set()

@@ -34,7 +34,7 @@ def finetune(
     home, device = settings.home, find_device(settings.device)
     check_name_is_free(name, home)
     labels = folder_labels(images)
-    answers = Task.of(labels, options.target).right_answers(labels)
+    answers = Task.two_sided(labels, options.target).right_answers(labels)
     network = catalogue.find_network(options.model, home, options.size)
     model = _trainable(network, options.freeze, options.seed)
     fingerprints = map_in_threads(_fingerprint, images, progress, "Reading images")
