@@ -16,7 +16,7 @@ same and takes a third of the steps.
 
 from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
@@ -124,7 +124,7 @@ def solve(
     `tolerance` is roughly the relative error that is left in the weights.
     """
     loss = _squared_hinge if classifier == "svm" else _logistic
-    search = _start(matrix, signs, costs, smooth=classifier == "svm")
+    search = _start(matrix, signs, costs, classifier)
     found = search.iterate[search.problems]
     converged = np.zeros(len(costs), dtype=bool)
     # Where the best weights are all zero, no relative error can be reached.
@@ -153,21 +153,25 @@ def solve(
     return Solution(weights, intercepts[:, 0], outputs + intercepts, converged)
 
 
-def _start(matrix: FeatureMatrix, signs: Doubles, costs: Doubles, smooth: bool) -> _Search:
+def _start(matrix: FeatureMatrix, signs: Doubles, costs: Doubles, classifier: Classifier) -> _Search:
     def full(width: int, value: float = 0) -> Array:
         return like(np.full((len(costs), width), value), matrix.features)
 
     # The more the images outnumber the units, the less smoothing helps.
-    smoothing = matrix.mean_square / 1.5 * min(1, matrix.units / matrix.images) if smooth else 0
+    smoothing = matrix.mean_square / 1.5 * min(1, matrix.units / matrix.images)
     width = matrix.axes.vectors.shape[1]
     origin = _Point(full(width), full(1), full(matrix.images))
+    # The best intercept for zero weights. From any other, a class against many starts with a
+    # gradient that is nearly all in the Gram matrix's null space, where rounding takes over.
+    lean = (row_dots(signs, costs) / costs.sum(axis=1, keepdims=True).clip(_TINY)).round(9)
+    intercepts = lean if classifier == "svm" else 2 * np.arctanh(lean.clip(-0.999, 0.999))
     return _Search(
         problems=namespace(matrix.features).arange(len(costs), device=matrix.features.device),
         signs=like(signs, matrix.features),
         costs=like(costs, matrix.features),
-        smoothing=full(1, smoothing),
+        smoothing=full(1, smoothing if classifier == "svm" else 0),
         multipliers=full(matrix.images),
-        iterate=origin,
+        iterate=replace(origin, intercepts=like(intercepts, matrix.features)),
         direction=origin,
         residual=full(width),
         intercept_residual=full(1),
