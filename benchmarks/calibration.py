@@ -179,7 +179,7 @@ def main():
 
 def print_table(names, columns):
     print(f"\n| | {' | '.join(names)} |\n|{'---|' * (len(names) + 1)}")
-    for figure in columns[0]:
+    for figure in dict.fromkeys(figure for column in columns for figure in column):
         cells = (f"{column.get(figure, np.nan):.3f}" for column in columns)
         print(f"| {figure} | {' | '.join(cells)} |", flush=True)
 

@@ -48,7 +48,7 @@ class PoolSource(SimulatedSource):
     def __init__(self, pool: Pool) -> None:
         self._pool = pool
 
-    def describe(self, model, layers=()):
+    def describe(self, model, layers=(), size=None):
         described = [
             LayerInfo(name=name, shape=(KEPT_UNITS,), depth=position / len(LAYERS))
             for position, name in enumerate(LAYERS, 1)
@@ -86,7 +86,10 @@ def _fit(pool: Pool, design: Design, number: int) -> dict[str, np.ndarray]:
     right_answers = pool.answers(design.classes)
     unused = [rng.permutation(np.flatnonzero(right_answers == it)) for it in range(design.classes)]
     copies, parts = VIEWS if design.families else 1, []
-    for sizes in [(design.stimuli // design.classes,) * design.classes, *filter(None, [design.training])]:
+    for sizes in [
+        (design.stimuli // design.classes,) * design.classes,
+        *filter(None, [design.training]),
+    ]:
         for side, size in enumerate(sizes):
             taken, unused[side] = np.split(unused[side], [-(-size // copies)])
             parts.append(taken.repeat(copies)[:size])

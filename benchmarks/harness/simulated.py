@@ -12,7 +12,7 @@ from howdeep_analysis.readout.replicates import Contrasts
 from howdeep_analysis.scoring.model_scores import score_model
 from howdeep_analysis.scoring.split import LabelledImages, split_images
 from howdeep_analysis.scoring.stored import readout_memo
-from howdeep_proto.arrays import Floats
+from howdeep_proto.arrays import Floats, Indices
 from howdeep_proto.contract.features import FeatureBatch, LayerInfo, ModelInfo, Provenance
 from howdeep_proto.images.folders import ImageFile
 from howdeep_proto.options.features import FeatureSpec, InputFormat, LayerRef
@@ -38,7 +38,15 @@ class SimulatedLayer:
 
     def features(self, is_target: NDArray[np.bool_]) -> Floats:
         sides = is_target[:, None].astype(np.float32) - 0.5
-        factors = self._noise(len(is_target), _FACTORS) + sides * self._difference
+        return self._around(sides * self._difference)
+
+    def class_features(self, answers: Indices) -> Floats:
+        """Of many classes, each two of which lie about as far apart as the two of `features`."""
+        signs = np.random.default_rng(0).choice(np.float32([-1, 1]), (answers.max() + 1, _FACTORS))
+        return self._around(signs[answers] * self._difference * 0.5**0.5)
+
+    def _around(self, means: Floats) -> Floats:
+        factors = self._noise(*means.shape) + means
         features: Floats = factors @ self._mixing
         features += self._noise(*features.shape) - 0.5
         return np.maximum(features, 0, out=features)

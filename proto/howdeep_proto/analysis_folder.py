@@ -24,7 +24,7 @@ METHODS = "methods.md"
 FIGURES = "figures"
 
 _SHARED_FIGURES = ("accuracy", "agreement", "rt", "disagreements")
-_MODEL_FIGURES = ("layers", "measures", "scores", "conditions", "groups", "shifts")
+_MODEL_FIGURES = ("layers", "measures", "scores", "confusions", "conditions", "groups", "shifts")
 
 # Table -> its text columns, and the numbers that are read back from it.
 _COLUMNS = {

@@ -25,7 +25,10 @@ if TYPE_CHECKING:
     from howdeep_analysis.scoring.split import Split
 
 WANTED_POWER = 0.8
-_HEADER = b"participant,image,label,correct,rt_ms,timeout"
+_HEADERS = (
+    b"participant,image,label,correct,rt_ms,timeout",
+    b"participant,image,label,response,correct,rt_ms,timeout",
+)
 _OBSERVER_READOUTS = 8
 """For `power`, so that its answer does not rest on one sample of units."""
 
@@ -34,9 +37,7 @@ _Layer = Annotated[
 ]
 _Model = Annotated[str, Parameter(help="A name from `howdeep models`.")]
 _Images = Annotated[Path, Parameter(help="The stimuli, in one sub-folder per class.")]
-_Target = Annotated[
-    str, Parameter(help="The target classes, comma-separated. By default `animal`.")
-]
+_Target = Annotated[str, Parameter(help="As for `howdeep analyze`.")]
 _GroupPattern = Annotated[str | None, Parameter(help="As for `howdeep analyze`.")]
 _Pixels = Annotated[Preprocessing | None, Flattened, Parameter(group="Images")]
 
@@ -65,19 +66,22 @@ def simulate(
         The trial table to write, as CSV.
     """
     from howdeep_analysis.simulation.planting import plant
-    from howdeep_analysis.simulation.power import check_sizes, simulate_study
+    from howdeep_analysis.simulation.power import check_plan, simulate_study
 
     refuse_to_replace(out, _holds_only_simulated_trials)
     simulation = simulation or Simulation()
     with new_file(out) as draft, show_progress() as progress:
         readout = ReadoutOptions.checked(group_pattern=group_pattern)
         split = _split(images, target, readout, progress)
-        check_sizes(len(split.images), participants, simulation.sets)
+        check_plan(split, participants, simulation)
         with open_source(extractor) as source:
             spec = _spec(model, pixels, layer)
             planted = plant(source, spec, split, simulation.seed, 1, Settings(), progress).readout
-        trials = simulate_study(split, planted.scores, participants, simulation)
+        trials = simulate_study(split, planted.margins, participants, simulation)
         trials.insert(2, "label", trials["image"].map({i.name: i.label for i in split.images}))
+        answers = trials.pop("answer")
+        if split.named:
+            trials.insert(3, "response", answers.map(dict(enumerate(split.named))))
         trials["timeout"] = trials["correct"].isna()
         write_csv(trials.astype({"correct": "Int8", "rt_ms": "Int32", "timeout": "int8"}), draft)
     stdout.print(
@@ -112,7 +116,7 @@ def power(
     """
     from howdeep_analysis.scoring.model_scores import score_model
     from howdeep_analysis.simulation.planting import plant
-    from howdeep_analysis.simulation.power import check_sizes, power_table
+    from howdeep_analysis.simulation.power import check_plan, power_table
 
     plan = plan or PowerSimulation()
     try:
@@ -123,7 +127,7 @@ def power(
         readout = ReadoutOptions.checked(group_pattern=group_pattern)
         split = _split(images, target, readout, progress)
         for size in sizes:
-            check_sizes(len(split.images), size, plan.sets)
+            check_plan(split, size, plan)
         with open_source(extractor) as source:
             *earlier, last = (each.name for each in source.describe(model).layers)
             if _spec(model, pixels).layer_ref(layer).name not in earlier:
@@ -176,7 +180,7 @@ def _split(folder: Path, target: str, options: ReadoutOptions, progress: Progres
     images = scan_folder(folder).images
     labels = folder_labels(images)
     task = Task.of(labels, TrialOptions.checked(target=target).target)
-    stimuli = LabelledImages(images, task.right_answers(labels))
+    stimuli = LabelledImages(images, task.right_answers(labels), named=task.named)
     return split_images(stimuli, None, options, readout_memo(Settings()), progress)
 
 
@@ -184,7 +188,7 @@ def _holds_only_simulated_trials(lines: list[bytes]) -> bool:
     from howdeep_analysis.simulation.observers import SIMULATED
 
     header, *rows = (line.replace(b'"', b"") for line in lines)
-    return header == _HEADER and all(row.startswith(SIMULATED.encode()) for row in rows)
+    return header in _HEADERS and all(row.startswith(SIMULATED.encode()) for row in rows)
 
 
 def _spec(model: str, pixels: Preprocessing | None, *layers: str) -> FeatureSpec:

@@ -31,7 +31,8 @@ Milliseconds = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 class TrialOptions(Message):
     target: Names = ()
-    """The target classes, comma-separated; the others are distractors. By default `animal`."""
+    """The target classes, comma-separated; the others are distractors. By default `animal`, and
+    where there is no such class, the task is to name the class."""
 
     participant_column: str | None = None
     """Column with the participant's id. Usual names of all columns are recognised."""

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from howdeep_analysis.agreement.results import Curve
+from howdeep_analysis.confusions.summary import LayerMargins
 from howdeep_analysis.readout.layer_scores import accuracy_of, scores_of
 from howdeep_analysis.readout.replicates import Contrasts
 from howdeep_analysis.results import Point, Role
@@ -155,6 +156,18 @@ def points_of(
             )
             contrasts = None if role is Role.SHUFFLED else layer.replicates.contrasts()
             yield point, scores_of(margins), contrasts
+
+
+def margins_by_layer(scored: dict[ModelRun, ModelScores]) -> dict[tuple[str, str], LayerMargins]:
+    """By model and layer, without the controls."""
+    return {
+        (run.spec.model, it.layer.name): LayerMargins(
+            it.readout.margins, it.replicates.margin_contrasts()
+        )
+        for run, scores in scored.items()
+        if run.role is Role.MODEL
+        for it in scores.layers
+    }
 
 
 def as_curve(point: Point) -> Curve:

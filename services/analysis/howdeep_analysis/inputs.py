@@ -58,15 +58,17 @@ def read_inputs(
     task, labels = trials.task, table["label"].tolist()
     assert task, "Images were given, so their classes are known."
     sources = table["group"].tolist() if "group" in table else None
-    stimuli = LabelledImages(seen, task.right_answers(labels), sources)
-    stimulus_set = _image_set(stimuli, labels)
+    stimuli = LabelledImages(seen, task.right_answers(labels), sources, task.named)
+    stimulus_set = _image_set(stimuli, labels, task)
     classes = [f"Stimuli: {stimulus_set}."]
     labelled = training_set = None
     if training is not None:
+        _check_training_classes(folder_labels(training), task)
+        if task.named:
+            training = _of_the_classes(training, task, classes)
         labels = folder_labels(training)
-        _check_training_classes(labels, task)
         labelled = LabelledImages(training, task.right_answers(labels))
-        training_set = _image_set(labelled, labels)
+        training_set = _image_set(labelled, labels, task)
         classes.append(f"Training images: {training_set}.")
     for line in classes:
         notify(line)
@@ -100,24 +102,41 @@ def _read_covariates(
 def _check_training_classes(labels: list[str], task: Task) -> None:
     classes = sorted(set(labels))
     known = {name.casefold() for name in classes}
+    if absent := [name for name in task.named if name.casefold() not in known]:
+        raise InputError(
+            f"The training folder has no sub-folder for the class {listing(absent)}, only "
+            f"{listing(classes)}. Add or rename one."
+        )
     # Under another spelling, a target class would pass for a distractor.
     if absent := [name for name in task.targets if name.casefold() not in known]:
         raise InputError(
             f"The training folder has no sub-folder for the target class {listing(absent)}, only "
             f"{listing(classes)}. Add or rename one."
         )
-    if (task.right_answers(classes) == TARGET).all():
+    if task.targets and (task.right_answers(classes) == TARGET).all():
         raise InputError(
             f"The training folder holds only targets ({listing(classes)}). Add a sub-folder of "
             "distractors."
         )
 
 
-def _image_set(images: LabelledImages, labels: list[str]) -> ImageSet:
+def _of_the_classes(training: Sequence[ImageFile], task: Task, audit: list[str]) -> list[ImageFile]:
+    """A readout must not give answers that people could not."""
+    named, labels = {name.casefold() for name in task.named}, folder_labels(training)
+    if others := sorted({label for label in labels if label.casefold() not in named}):
+        audit.append(f"Training classes that no stimulus has are left out: {listing(others)}.")
+    return [it for it, label in zip(training, labels, strict=True) if label.casefold() in named]
+
+
+def _image_set(images: LabelledImages, labels: list[str], task: Task) -> ImageSet:
     counts = sorted(Counter(zip(labels, images.answers.tolist(), strict=True)).items())
     listed = "".join(f"{image.sha256}  {image.name}\n" for image in images.images)
+    digest = hashlib.sha256(listed.encode()).hexdigest()
+    if task.named:
+        sizes = Counter(task.named[answer] for answer in sorted(images.answers))
+        return ImageSet(targets={}, distractors={}, classes=sizes, sha256=digest)
     return ImageSet(
         targets={label: count for (label, answer), count in counts if answer == TARGET},
         distractors={label: count for (label, answer), count in counts if answer != TARGET},
-        sha256=hashlib.sha256(listed.encode()).hexdigest(),
+        sha256=digest,
     )

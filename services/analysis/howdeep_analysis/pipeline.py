@@ -10,10 +10,12 @@ from pathlib import Path
 from howdeep_analysis.agreement.correlations import ScoredImages
 from howdeep_analysis.agreement.summary import measure_agreement
 from howdeep_analysis.behavior.summary import summarise_behavior
-from howdeep_analysis.curves import ModelRun, as_curve, controlled_layers, plan_runs, points_of
+from howdeep_analysis.confusions.summary import NamedImages, measure_confusions
+from howdeep_analysis.curves import ModelRun, as_curve, margins_by_layer, controlled_layers, plan_runs, points_of
 from howdeep_analysis.inputs import read_inputs
 from howdeep_analysis.question import ask
 from howdeep_analysis.report.assembly import assemble_results, write_tables
+from howdeep_analysis.report.confusion_tables import with_confusions
 from howdeep_analysis.results import (
     Point,
     Role,
@@ -67,9 +69,13 @@ def run_analysis(
         agreement = measure_agreement(
             inputs.people, curves, images, options.draws, options.seed, asked.question
         )
+        confusions = measure_confusions(
+            inputs.trials.table, NamedImages.of(split), margins_by_layer(scored), options.seed
+        )
         progress("Statistics", 1, 1)
 
         results = assemble_results(inputs, options, behavior, split, scored, points, agreement)
+        results = with_confusions(results, confusions)
         write_tables(draft, results, images.scores, inputs.images)
         if draw:
             from howdeep_analysis.report.page import draw_report

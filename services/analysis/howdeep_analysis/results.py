@@ -12,6 +12,7 @@ from pydantic import Field
 
 from howdeep_analysis.agreement.results import Agreement, Estimate
 from howdeep_analysis.behavior.results import Behavior, RtHistogram
+from howdeep_analysis.confusions.results import Confusions
 from howdeep_proto.analysis_folder import FORMAT, FORMAT_VERSION
 from howdeep_proto.contract.features import Provenance
 from howdeep_proto.errors import listing
@@ -69,10 +70,15 @@ class ImageSet(Message):
     targets: dict[str, int]
     """Class -> number of images."""
     distractors: dict[str, int]
+    classes: dict[str, int] = Field(default_factory=dict)
+    """In place of the other two, if the task is to name the class."""
     sha256: str
     """Of the names and digests of its images."""
 
     def __str__(self) -> str:
+        if self.classes:
+            count, names = sum(self.classes.values()), listing(self.classes, 20)
+            return f"{count:,} images in {len(self.classes):,} classes ({names})"
         return " and ".join(
             f"{sum(classes.values()):,} {role} ({listing(classes, 8)})"
             for role, classes in (("targets", self.targets), ("distractors", self.distractors))
@@ -128,6 +134,7 @@ class Results(Message):
     points: list[Point]
     """In the order of `agreement.layers`."""
     agreement: Agreement
+    confusions: Confusions | None = None
     gallery: Gallery
     network_inputs: list[Thumbnail]
 

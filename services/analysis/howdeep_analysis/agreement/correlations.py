@@ -1,6 +1,5 @@
 """Lines a table of trials up with model scores, and says what can't be computed from them."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -34,9 +33,11 @@ FEWEST_IMAGES_FOR_INTERVAL = 20
 FEWEST_DIFFERING_IMAGES = 5
 
 _SPLITS_FOR_THE_INTERVAL = 20
+_NO_TARGETS = "the task is to name the class"
 _NO_TRIALS = "a table of scores has no trials"
 _NOT_JUDGED = "no trial is marked right or wrong"
-_FLAT_LAYER = "the layer gives every image the same score"
+NO_REFITS = "a class has too few images to tell how much the readouts would vary"
+FLAT_LAYER = "the layer gives every image the same score"
 CONTROLLED_LAYER = "the layer is controlled for"
 PLAIN = Question()
 
@@ -62,6 +63,7 @@ class ScoredImages:
     contrasts: Contrasts | None
     """With a first axis of curves. None means that too few images trained the readouts."""
     controls: Controls | None = None
+    has_targets: bool = True
 
     @classmethod
     def of(
@@ -73,7 +75,7 @@ class ScoredImages:
         if stacked := next(filter(None, contrasts), None):
             rows = [it.scores if it else np.zeros_like(stacked.scores) for it in contrasts]
             stacked = Contrasts(np.array(rows), stacked.weights)
-        return cls(names, answers, families, np.array(scores), stacked)
+        return cls(names, answers, families, np.array(scores), stacked, has_targets=not split.named)
 
     @property
     def contrasts_or_fixed(self) -> Contrasts:
@@ -113,6 +115,7 @@ class AlignedScores:
         columns = pd.Index(scored.names).get_indexer(images)
         self._model, self._answers = scored.scores.take(columns, axis=1), scored.answers[columns]
         self._families = pd.factorize(scored.families[columns])[0]
+        self._has_targets = scored.has_targets
         self._is_refitted = scored.contrasts is not None
         contrasts = scored.contrasts_or_fixed
         self._contrasts = replace(contrasts, scores=contrasts.scores[..., columns])
@@ -132,12 +135,16 @@ class AlignedScores:
         """By their columns in the tables."""
         is_target, rt = self._answers == TARGET, measures.correct_rt(self._trials)
         unadjusted, against_rt = self._none(_NO_TRIALS), self._none("no correct response has an RT")
-        if self._has_trials:
+        if self._has_trials and self._has_targets:
             said_target = measures.target_answers(self._trials, is_target[self._image])
             unadjusted = self._correlate(said_target, signs=np.where(is_target, 1, -1))
         if not np.isnan(rt.values).all():
             against_rt = self._correlate(rt)
         uncontrolled = {"rho_uncontrolled": self._correlate(self._asked)} if self._controls else {}
+        if not self._has_targets:
+            two_sided = "rho_targets", "rho_distractors", "rho_unadjusted"
+            absent = dict.fromkeys(two_sided, self._none(_NO_TARGETS))
+            return uncontrolled | absent | {"rho_rt": against_rt}
         return uncontrolled | {
             "rho_targets": self._correlate(self._asked, among=is_target, controlled=True),
             "rho_distractors": self._correlate(self._asked, among=~is_target, controlled=True),
@@ -151,9 +158,9 @@ class AlignedScores:
         kappas = self._jackknife(partial(consistency.readout_kappas, self._model))
         errors = kappas.standard_errors(self._kappa_of_readouts(), self._contrasts.freedom)
         no_errors = "neither the readout nor the participants made an error"
-        no_interval = _why_too_few_images(self._families) or self._why_no_refits()
+        no_interval = why_too_few_images(self._families) or self._why_no_refits()
         estimates = [
-            _with_interval(value, error, no_errors, no_interval)
+            with_interval(value, error, no_errors, no_interval)
             for value, error in zip(kappas.value, errors, strict=True)
         ]
         return _unless(_why_flat(self._model), estimates)
@@ -173,11 +180,11 @@ class AlignedScores:
             return Estimate(reason=reason)
         chosen = self._rng(1).permutation(self.participants)[: consistency.MOST_PAIRED_PARTICIPANTS]
         kappa = self._jackknife(partial(consistency.human_kappa, chosen=np.sort(chosen)))
-        return _with_interval(
+        return with_interval(
             kappa.value.item(),
             kappa.standard_errors().item(),
             f"no two participants share {consistency.FEWEST_SHARED_IMAGES} images with an error",
-            _why_too_few_images(self._families),
+            why_too_few_images(self._families),
         )
 
     def reliability(self) -> Reliability:
@@ -202,9 +209,8 @@ class AlignedScores:
             return np.array([rhos.mean() if len(rhos) else np.nan])
 
         error = jackknife(mean_rho, measured, self._families, self._rng(4)).standard_errors().item()
-        halves = _with_interval(rho, error, "", _why_too_few_images(self._families))
-        whole = halves.transformed(lambda rho: 2 * max(rho, 0) / (1 + max(rho, 0)))
-        return Reliability(split_half=whole, ceiling=whole.transformed(math.sqrt))
+        halves = with_interval(rho, error, "", why_too_few_images(self._families))
+        return Reliability.of_halves(halves)
 
     def paper(self) -> tuple[list[Estimate], Estimate]:
         """The paper's rho for each curve, and its inter-subject agreement."""
@@ -254,7 +260,7 @@ class AlignedScores:
         self, human: Array, kept: Array, measure: str, controls: int
     ) -> str | None:
         return (
-            _why_too_few_images(self._families[kept], controls)
+            why_too_few_images(self._families[kept], controls)
             or _why_too_alike(human, measure)
             or self._why_no_refits()
         )
@@ -268,8 +274,7 @@ class AlignedScores:
         return jackknife(statistic, self._people, self._families, self._rng(4))
 
     def _why_no_refits(self) -> str | None:
-        reason = "a class has too few images to tell how much the readouts would vary"
-        return None if self._is_refitted else reason
+        return None if self._is_refitted else NO_REFITS
 
     def _tally(self, measure: Measure) -> Tallies:
         kept = ~np.isnan(measure.values)
@@ -291,7 +296,7 @@ def _why_no_rho(human: Array, measure: str) -> str | None:
     return None if np.ptp(human) else f"every image has the same {measure}"
 
 
-def _why_too_few_images(families: Array, controls: int = 0) -> str | None:
+def why_too_few_images(families: Array, controls: int = 0) -> str | None:
     needed = FEWEST_IMAGES_FOR_INTERVAL + controls
     if (count := len(np.unique(families))) >= needed:
         return None
@@ -307,7 +312,7 @@ def _why_too_alike(human: Array, measure: str) -> str | None:
 
 
 def _why_flat(model: Array) -> Array:
-    return np.where(np.ptp(model, axis=1), "", _FLAT_LAYER)
+    return np.where(np.ptp(model, axis=1), "", FLAT_LAYER)
 
 
 def _unless(reasons: Array, estimates: list[Estimate]) -> list[Estimate]:
@@ -318,7 +323,7 @@ def _unless(reasons: Array, estimates: list[Estimate]) -> list[Estimate]:
     ]
 
 
-def _with_interval(value: float, error: float, why_nan: str, why_none: str | None) -> Estimate:
+def with_interval(value: float, error: float, why_nan: str, why_none: str | None) -> Estimate:
     """For a correlation or a kappa."""
     if np.isnan(value):
         return Estimate(reason=why_nan)

@@ -1,5 +1,6 @@
 """What `measure_agreement` finds. docs/agreement.md explains each quantity."""
 
+import math
 from collections.abc import Callable, Iterable
 from typing import Literal, Self
 
@@ -116,6 +117,11 @@ class Reliability(Message):
     """Rho between disjoint halves of the participants, with the Spearman-Brown correction."""
     ceiling: Estimate
     """Its square root: about the largest rho that any model can expect."""
+
+    @classmethod
+    def of_halves(cls, halves: Estimate) -> Self:
+        whole = halves.transformed(lambda rho: 2 * max(rho, 0) / (1 + max(rho, 0)))
+        return cls(split_half=whole, ceiling=whole.transformed(math.sqrt))
 
     @classmethod
     def unknown(cls, reason: str) -> Self:

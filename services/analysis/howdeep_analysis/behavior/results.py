@@ -82,3 +82,7 @@ class Behavior(Performance):
     anova: Anova | None
     notes: list[str]
     go_no_go: bool = False
+    classes_named: int = 0
+    """How many classes people chose among; 0 for targets against distractors."""
+    collapsed: bool = False
+    """People named one of many classes, and that was read as target or distractor."""

@@ -27,8 +27,10 @@ def summarise_behavior(trials: Trials) -> Behavior:
     table = trials.table
     if table.empty:
         raise InputError("A table of scores has no trials to summarise. Give the trial files.")
-    sums, onsets = _sums(table), min_rts(table)
-    overall = _performance(table, sums, onsets)
+    named = len(trials.task.named) if trials.task else 0
+    choices = named or 2
+    sums, onsets = _sums(table), min_rts(table, choices)
+    overall = _performance(table, sums, onsets, choices)
     each_person = _measures(sums) | {"min_rt_ms": onsets.reindex(sums.index).to_numpy()}
     people = [
         Participant(
@@ -42,7 +44,7 @@ def summarise_behavior(trials: Trials) -> Behavior:
         )
         for row, name in enumerate(sums.index)
     ]
-    notes = _notes(overall, table)
+    notes = _notes(overall, table, named)
     by_condition, anova = {}, None
     names = sorted(set(table["condition"].unique()) - {""}, key=natural_order)
     if len(names) > MAX_CONDITIONS:
@@ -51,7 +53,9 @@ def summarise_behavior(trials: Trials) -> Behavior:
         )
     elif len(names) > 1:
         parts = {name: table[table["condition"] == name] for name in names}
-        by_condition = {n: _performance(p, _sums(p), min_rts(p)) for n, p in parts.items()}
+        by_condition = {
+            n: _performance(p, _sums(p), min_rts(p, choices), choices) for n, p in parts.items()
+        }
         anova = compare_conditions(parts, notes)
     return Behavior(
         **dict(overall),
@@ -60,15 +64,17 @@ def summarise_behavior(trials: Trials) -> Behavior:
         anova=anova,
         notes=notes,
         go_no_go=trials.is_go_no_go,
+        classes_named=named,
+        collapsed=trials.audit.collapsed,
     )
 
 
-def min_rts(table: pd.DataFrame) -> "pd.Series[float]":
-    """Participant -> centre of the first bin with significantly more right than wrong responses."""
+def min_rts(table: pd.DataFrame, choices: int = 2) -> "pd.Series[float]":
+    """Participant -> centre of the first bin whose responses are significantly above chance."""
     timed = table[table["rt_ms"].notna()]
     bins = timed.assign(centre=(timed["rt_ms"] // BIN_MS + 0.5) * BIN_MS)
     counts = bins.groupby(["participant", "centre"])["correct"].agg(["sum", "size"]).reset_index()
-    p = special.bdtrc(counts["sum"].to_numpy(int) - 1, counts["size"].to_numpy(int), 0.5)
+    p = special.bdtrc(counts["sum"].to_numpy(int) - 1, counts["size"].to_numpy(int), 1 / choices)
     return counts[p < ALPHA].groupby("participant")["centre"].min()
 
 
@@ -117,11 +123,13 @@ def _z(count: Numbers, total: Numbers) -> Numbers:
 
 
 def _performance(
-    table: pd.DataFrame, sums: pd.DataFrame, onsets: "pd.Series[float]"
+    table: pd.DataFrame, sums: pd.DataFrame, onsets: "pd.Series[float]", choices: int
 ) -> Performance:
     total = sums.sum()
     pooled = {name: values[0] for name, values in _measures(total.to_frame().T).items()}
     left_out = _measures(total - sums)
+    if choices > 2:
+        pooled["d_prime_2afc"], left_out["d_prime_2afc"] = np.nan, np.array([])
     intervals = {n: _jackknife(pooled[n], left_out[n], is_rate=n in _RATES) for n in pooled}
     intervals["min_rt_ms"] = _median_interval(np.asarray(onsets, np.float64))
     values: dict[str, Any] = {name: _finite(value) for name, value in pooled.items()}
@@ -157,11 +165,12 @@ def _median_interval(values: Numbers) -> Interval | None:
     return (ordered[rank - 1], ordered[-rank]) if rank else None
 
 
-def _notes(overall: Performance, table: pd.DataFrame) -> list[str]:
+def _notes(overall: Performance, table: pd.DataFrame, named: int) -> list[str]:
     rates = {overall.hit_rate, overall.false_alarm_rate, overall.accuracy}
+    rates = rates if named <= 2 else set()
     conditions = {
         "No d' or criterion: they take scored targets and distractors. Give the image folder or "
-        "--label-column, and --target.": overall.d_prime is None,
+        "--label-column, and --target.": overall.d_prime is None and named <= 2,
         "A rate of 0 or 1 was moved half a trial inwards to give a finite d'.": rates & {0, 1},
         "No intervals: they take at least two participants.": overall.participants < 2,
         "No RT deviation: fewer than two correct responses have an RT.": overall.rt_sd_ms is None,

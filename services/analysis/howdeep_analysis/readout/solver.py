@@ -153,7 +153,9 @@ def solve(
     return Solution(weights, intercepts[:, 0], outputs + intercepts, converged)
 
 
-def _start(matrix: FeatureMatrix, signs: Doubles, costs: Doubles, classifier: Classifier) -> _Search:
+def _start(
+    matrix: FeatureMatrix, signs: Doubles, costs: Doubles, classifier: Classifier
+) -> _Search:
     def full(width: int, value: float = 0) -> Array:
         return like(np.full((len(costs), width), value), matrix.features)
 

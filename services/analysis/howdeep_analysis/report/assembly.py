@@ -12,6 +12,7 @@ from howdeep_analysis.curves import ModelRun
 from howdeep_analysis.given_features import record_of
 from howdeep_analysis.inputs import Inputs
 from howdeep_analysis.report import thumbnails
+from howdeep_analysis.report.confusion_tables import with_confusion_columns
 from howdeep_analysis.report.groups import group_table, shift_table
 from howdeep_analysis.report.sentences import (
     context,
@@ -102,7 +103,8 @@ def write_tables(folder: Path, results: Results, scores: Doubles, images: pd.Dat
     (folder / RESULTS).write_text(results.model_dump_json(indent=1), encoding="utf-8")
     table = point_table(results.points, results.agreement)
     asked = (table["control"] == Role.MODEL).to_numpy()
-    write_csv(table[asked].drop(columns="control"), folder / "layers.csv")
+    layers = with_confusion_columns(table[asked].drop(columns="control"), results.confusions)
+    write_csv(layers, folder / "layers.csv")
     write_csv(
         table[~asked].drop(columns=["p_peak", "peak", "tied", "lead", "lead_low", "lead_high"]),
         folder / "controls.csv",

@@ -20,6 +20,7 @@ _MEASURES = {
     "min_rt_ms": ("MinRT, median (ms)", ".0f"),
     "without_min_rt": ("participants with no MinRT", ","),
 }
+_TWO_SIDED = {"hit_rate", "false_alarm_rate", "d_prime", "criterion", "d_prime_2afc"}
 
 
 def summary_table(summary: Behavior) -> list[list[str]]:
@@ -28,6 +29,7 @@ def summary_table(summary: Behavior) -> list[list[str]]:
     return [["", "all [95% interval]", *summary.by_condition]] + [
         [title, *(_cell(group, field, style) for group in groups)]
         for field, (title, style) in _MEASURES.items()
+        if not (summary.classes_named > 2 and field in _TWO_SIDED)
     ]
 
 

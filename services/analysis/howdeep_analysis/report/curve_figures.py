@@ -38,7 +38,7 @@ _ACCURACY_LABEL = "Accuracy (fraction correct)"
 
 
 def by_depth(
-    table: pd.DataFrame, column: str, people: Estimate, words: Wording, canvas: Canvas
+    table: pd.DataFrame, column: str, people: Estimate, chance: float, words: Wording, canvas: Canvas
 ) -> None:
     """The paper's Figure 3a (`accuracy`) or 3b (`rho`): all models, the controls and people."""
     axes = canvas.open(ONE_COLUMN, 2.6)
@@ -73,7 +73,7 @@ def by_depth(
     for value in table[column][table["control"] == Role.PIXELS].dropna():
         (controls["pixels"],) = axes.plot(0, value, "x", color=ink())
     legend |= _level(axes, people, "people" if column == "accuracy" else "noise ceiling")
-    axes.axhline(0.5 if column == "accuracy" else 0, color=FAINT, linewidth=0.6, zorder=0)
+    axes.axhline(chance, color=FAINT, linewidth=0.6, zorder=0)
     axes.set(xlim=(-0.04, 1.04), xlabel="Relative depth")
     axes.set_ylabel(_ACCURACY_LABEL if column == "accuracy" else _rho_label(words))
     canvas.legend((legend | controls).items())

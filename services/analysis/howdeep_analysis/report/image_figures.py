@@ -58,10 +58,8 @@ def human_against_model(
     x, y = np.stack(points, axis=2)
     is_target = images["target"].to_numpy()
     opacity = float(np.clip(12 / np.sqrt(len(images)), 0.15, 0.8))
-    for members, name, tint in (
-        (is_target, "targets", colour(0)),
-        (~is_target, "distractors", colour(4)),
-    ):
+    sides = [(is_target, "targets", colour(0)), (~is_target, "distractors", colour(4))]
+    for members, name, tint in sides if is_target.any() else [(~is_target, "images", colour(0))]:
         dots = x[members].ravel(), y[members].ravel()
         axes.plot(*dots, "o", ms=1.8, mew=0, color=tint, alpha=opacity, rasterized=True)
         if members.any():

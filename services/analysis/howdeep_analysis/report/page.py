@@ -11,7 +11,7 @@ import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
 from pydantic import ValidationError
 
-from howdeep_analysis.report import behavior_tables, curve_figures, image_figures
+from howdeep_analysis.report import behavior_tables, confusion_figures, curve_figures, image_figures
 from howdeep_analysis.report.figure_style import ONE_COLUMN, Canvas, house_style, save
 from howdeep_analysis.report.sentences import gaps, in_words
 from howdeep_analysis.report.wording import Wording
@@ -103,9 +103,10 @@ def plan_figures(
     """By kind and, where each model has its own, by model."""
     agreement, accuracy = results.agreement, human_accuracy(results.behavior)
     ceiling, words = agreement.reliability.ceiling, Wording(agreement.question)
+    chance = 1 / (len(results.stimuli.classes) or 2)
     plans: dict[tuple[str, str], Callable[[Canvas], None]] = {
-        ("accuracy", ""): partial(curve_figures.by_depth, table, "accuracy", accuracy, words),
-        ("agreement", ""): partial(curve_figures.by_depth, table, "rho", ceiling, words),
+        ("accuracy", ""): partial(curve_figures.by_depth, table, "accuracy", accuracy, chance, words),
+        ("agreement", ""): partial(curve_figures.by_depth, table, "rho", ceiling, 0, words),
     }
     for verdict in agreement.verdicts:
         model = verdict.model
@@ -116,6 +117,8 @@ def plan_figures(
         plans["scores", model] = partial(
             image_figures.human_against_model, rows, scores, analysis.images, words
         )
+        if confusions := results.confusions:
+            plans["confusions", model] = partial(confusion_figures.matrices, confusions, model)
         if agreement.conditions:
             plans["conditions", model] = partial(
                 curve_figures.by_condition, rows, agreement.conditions, words

@@ -81,7 +81,12 @@ def notes_on_split(split: Split, folds: int) -> list[str]:
         )
     if split.is_cross_fitted and (least := split.smallest_class) < folds:
         notes.append(f"One class has only {least} different images, so there were {least} folds.")
-    if split.is_unbalanced:
+    if split.is_unbalanced and split.named:
+        notes.append(
+            "The classes that trained the readout differ in size, so cross-validation placed its "
+            "boundaries."
+        )
+    elif split.is_unbalanced:
         notes.append(
             f"{(split.answers[split.training] == TARGET).mean():.0%} of the images that trained "
             "the readout are targets, so cross-validation placed its boundary midway between the "

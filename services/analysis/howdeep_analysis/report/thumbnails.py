@@ -53,13 +53,14 @@ def disagreements(
 
 
 def network_inputs(stimuli: LabelledImages, run: ModelRun) -> list[Thumbnail]:
-    """Targets and distractors, spread evenly over the names."""
+    """Spread evenly over the names: of targets, then of distractors, where the task has them."""
     if run.input is None or without_pictures(stimuli.images):
         return []
+    sides = [np.flatnonzero(stimuli.answers == answer) for answer in (TARGET, DISTRACTOR)]
+    sides = [np.arange(len(stimuli.images))] if stimuli.named else sides
     chosen: list[ImageFile] = []
-    for answer in (TARGET, DISTRACTOR):
-        members = np.flatnonzero(stimuli.answers == answer)
-        parts = np.array_split(members, min(PER_ROW // 2, len(members)))
+    for members in sides:
+        parts = np.array_split(members, min(PER_ROW // len(sides), len(members)))
         chosen += [stimuli.images[part[0]] for part in parts]
     return [Thumbnail(image=image.name, jpeg=_jpeg(image, run)) for image in chosen]
 

@@ -128,6 +128,7 @@ def _could_be_sources(
     """Classes and conditions show in names and pictures too, but they are few and large."""
     families = len(np.unique(candidate[: len(is_new)][is_new]))
     classes = len({name.partition("/")[0] for name in names if "/" in name})
+    classes = max(classes, int(answers.max()) + 1)
     if is_new.mean() < _EVIDENT_SHARE or families < max(_FEWEST_FAMILIES, classes + 1):
         return False
     family_of, sizes, usual_answers = summarise_groups(answers, candidate)

@@ -13,12 +13,11 @@ from howdeep_analysis.scoring.families import find_families
 from howdeep_analysis.scoring.feature_rows import appearances_of_rows, equal_rows, without_pictures
 from howdeep_analysis.scoring.leakage import Leakage, appearances_of, group_copies, list_copies
 from howdeep_proto.arrays import Indices
-from howdeep_proto.errors import InputError
+from howdeep_proto.errors import InputError, listing
 from howdeep_proto.files.memo import Memo
 from howdeep_proto.images.folders import ImageFile
 from howdeep_proto.options.readout import ReadoutOptions
 from howdeep_proto.progress import Progress
-from howdeep_proto.task import TARGET
 
 LEAST_PER_CLASS = 4
 """Two folds, and two more inside each to choose C."""
@@ -31,6 +30,8 @@ class LabelledImages:
     """The right one for each image, as a position in `Task.answers`."""
     sources: Sequence[str] | None = None
     """Where each image comes from, if the user has said so."""
+    named: tuple[str, ...] = ()
+    """`Task.named`."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,8 @@ class Split:
     leakage: Leakage
     families_found_by: list[str]
     """Empty if the only groups are copies."""
+    named: tuple[str, ...] = ()
+    """`Task.named`."""
 
     @property
     def is_cross_fitted(self) -> bool:
@@ -67,7 +70,7 @@ class Split:
 
     @property
     def is_unbalanced(self) -> bool:
-        return is_unbalanced(self.answers[self.training] == TARGET)
+        return is_unbalanced(self.answers[self.training])
 
 
 def split_images(
@@ -106,27 +109,37 @@ def split_images(
     )
     kept = (np.arange(len(images)) < count) | (groups >= count)
     fitted = groups >= count if training else kept
-    _check_classes(answers[fitted], groups[fitted], bool(training), leakage, families.found_by)
-    return Split(
-        list(compress(images, kept)), answers[kept], groups[kept], count, leakage, families.found_by
+    _check_classes(
+        answers[fitted], groups[fitted], stimuli.named, bool(training), leakage, families.found_by
     )
+    images, answers, groups = list(compress(images, kept)), answers[kept], groups[kept]
+    return Split(images, answers, groups, count, leakage, families.found_by, stimuli.named)
 
 
 def _check_classes(
-    answers: Indices, groups: Indices, training: bool, leakage: Leakage, found_by: list[str]
+    answers: Indices,
+    groups: Indices,
+    named: tuple[str, ...],
+    training: bool,
+    leakage: Leakage,
+    found_by: list[str],
 ) -> None:
-    distractors, targets = groups_per_class(answers, groups).tolist()
-    if min(distractors, targets) >= LEAST_PER_CLASS:
+    sizes = groups_per_class(answers, groups, len(named) or 2)
+    if sizes.min() >= LEAST_PER_CLASS:
         return
+    found = f"{sizes[1]} different targets and {sizes[0]} distractors"
+    if named:
+        small = listing(compress(named, sizes < LEAST_PER_CLASS))
+        found = f"under {LEAST_PER_CLASS} different images of {small}"
     way_out = "Add images" if training else "Add images or name a training set with --train"
     if training and leakage.removed:
         kind = "copies or relatives" if found_by else "copies"
         way_out = f"{len(leakage.removed)} {kind} of stimuli were left out. Train on other images"
     if found_by:
         way_out += ". A family counts as one image; --group-pattern says what a family is"
-    elif leakage.removed or distractors + targets < len(groups):
+    elif leakage.removed or sizes.sum() < len(groups):
         way_out += ". Copies count as one; if yours only look alike, pass --copies exact"
     raise InputError(
-        f"The {'training set has' if training else 'stimuli have'} {targets} different targets and "
-        f"{distractors} distractors, and a readout needs {LEAST_PER_CLASS} of each. {way_out}."
+        f"The {'training set has' if training else 'stimuli have'} {found}, and a readout "
+        f"needs {LEAST_PER_CLASS} of each. {way_out}."
     )

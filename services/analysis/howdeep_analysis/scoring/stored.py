@@ -44,7 +44,9 @@ class StoredReadouts:
             columns = [column_of[stimulus] for stimulus in self._stimuli]
         else:
             return None
-        pairs = np.frombuffer(b64decode(numbers)).reshape(-1, 2, len(stimuli), rivals)[:, :, columns]
+        pairs = np.frombuffer(b64decode(numbers)).reshape(-1, 2, len(stimuli), rivals)[
+            :, :, columns
+        ]
         readouts = [Readout(*pair, **fit) for pair, fit in zip(pairs, fits, strict=False)]
         return Replicates(readouts, pairs[len(fits) :])
 

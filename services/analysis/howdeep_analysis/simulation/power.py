@@ -35,15 +35,18 @@ class Power:
     layers_tied: float
 
 
-def check_sizes(images: int, participants: int, sets: int) -> None:
+def check_plan(split: Split, participants: int, simulation: Simulation) -> None:
+    images, sets = len(split.images), simulation.sets
+    if split.named and simulation.bias:
+        raise InputError("--bias is a lean toward the targets. Name them with --target.")
     if participants < sets or images < 2 * sets:
         raise InputError(
             f"Can't share {participants} participants and {images} images among {sets} sets. Each "
             "set needs one participant and two images: raise --participants or lower --sets."
         )
-    if participants * images > MAX_SIMULATED_TRIALS * sets:
+    if participants * images * max(1, len(split.named) // 2) > MAX_SIMULATED_TRIALS * sets:
         raise TooLargeError(
-            f"{participants:,} participants would make over {MAX_SIMULATED_TRIALS:,} trials. "
+            f"{participants:,} participants would make too many trials to simulate. "
             "Lower --participants or raise --sets."
         )
 

@@ -26,6 +26,8 @@ class TrialAudit(BaseModel):
     dropped: list[Dropped] = []
     """In the order of the steps. Timeouts are trials, so they are not among these."""
     rows_kept: int = 0
+    collapsed: bool = False
+    """Responses that name one of many classes were read as target or distractor."""
 
     def assume(self, sentence: str, applies: object = True) -> None:
         if applies and sentence not in self.assumed:

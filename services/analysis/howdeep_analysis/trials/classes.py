@@ -1,5 +1,6 @@
-"""Each image's class, and which classes are the targets."""
+"""Each image's class, and what the task was."""
 
+import numpy as np
 import pandas as pd
 
 from howdeep_analysis.trials.audit import TrialAudit
@@ -27,12 +28,7 @@ def label_images(
     if folders_may_decide and is_target(folders).any():
         labels, source = folders, "the images' folders"
         differ = (written != "") & (is_target(written) != is_target(folders))
-        if is_target(written).any() and differ.any():
-            raise InputError(
-                f"The label column and the folder disagree on the class of "
-                f"{listing(rows['image'][differ].unique())}. Mend one, or choose the column "
-                "with --label-column NAME or the folders with --label-column none."
-            )
+        _stop_if_any(rows, differ & is_target(written).any())
     elif is_written:
         labels, source = written, "the label column"
     elif matched and folders.nunique() > 1:
@@ -50,11 +46,42 @@ def label_images(
             f"{listing(rows['image'][labels == ''].unique())}: no class in {source}. "
             "Give one, or leave those rows out with --drop."
         )
-    if not matched and not options.target and is_target(labels).nunique() == 1:
+    is_one_sided = not options.target and is_target(labels).nunique() == 1
+    if not matched and is_one_sided and not _responses_name(labels, rows, options):
         return labels, None
-    task = Task.of(labels.unique(), options.target)
-    audit.assume(f"Classes come from {source}. The target is {listing(task.targets, 20)}.")
-    return labels, task
+    task = (Task.two_sided if options.two_way else Task.of)(labels.unique(), options.target)
+    if task.targets:
+        audit.assume(f"Classes come from {source}. The target is {listing(task.targets, 20)}.")
+        return labels, task
+    if matched and folders_may_decide:
+        is_a_class = folders.str.casefold().isin(labels.str.casefold().unique())
+        _stop_if_any(rows, is_a_class & (folders.str.casefold() != labels.str.casefold()))
+    audit.assume(
+        f"Classes come from {source}. With no --target, the task is to name one of the "
+        f"{len(task.classes):,} classes."
+    )
+    return pd.Series(np.take(task.classes, task.right_answers(labels)), rows.index, str), task
+
+
+def _responses_name(labels: "pd.Series[str]", rows: pd.DataFrame, options: TrialOptions) -> bool:
+    """Whether they show a label column to hold the classes of a task, and not something else."""
+    names = {label.casefold() for label in labels.unique()}
+    words = set(filter(is_word, names)) & set(rows["response"].unique())
+    return len(names) > 1 and (len(words) > 2 or bool(options.responses))
+
+
+def is_word(name: str) -> bool:
+    """A digit may be a class's code or just a button, so only --responses can tie the two."""
+    return bool(name.strip("-0123456789"))
+
+
+def _stop_if_any(rows: pd.DataFrame, differ: "pd.Series[bool]") -> None:
+    if differ.any():
+        raise InputError(
+            f"The label column and the folder disagree on the class of "
+            f"{listing(rows['image'][differ].unique())}. Mend one, or choose the column "
+            "with --label-column NAME or the folders with --label-column none."
+        )
 
 
 def _one_label_each(rows: pd.DataFrame) -> "pd.Series[str]":

@@ -6,15 +6,15 @@ import pandas as pd
 from howdeep_analysis.trials.audit import TrialAudit
 from howdeep_analysis.trials.cells import is_filled
 from howdeep_analysis.trials.checks import check_disguised_timeouts, check_outcomes_vary, stop_at
+from howdeep_analysis.trials.classes import is_word
 from howdeep_analysis.trials.sheet import Mask, Numbers, each
 from howdeep_proto.arrays import Indices
 from howdeep_proto.errors import InputError, listing
 from howdeep_proto.options.trials import TrialOptions
-from howdeep_proto.task import DISTRACTOR, TARGET, Task
+from howdeep_proto.task import DISTRACTOR, NO_ANSWER, TARGET, Task
 
 # Each stands for no response, unless it comes with an RT: then it is a key or a class.
 _MAYBE_RESPONSES = frozenset({"-1", ".", "-", "none", "nogo", "no-go", "no_go"})
-_UNKNOWN = -1
 _GO_NO_GO_FIT = 0.98  # Short of 1, as real files lose the odd RT.
 _SUSPICIOUS_SHARE, _SUSPICIOUS_COUNT = 0.4, 10
 _TIMEOUT_SCORES = {
@@ -48,7 +48,9 @@ def read_outcomes(
     check_disguised_timeouts(rows, silent | late, meant | {*rows["answer"].unique()}, options)
 
     correct, no_go = rows["correct"].to_numpy(), silent | late | untimed
-    if _is_go_no_go(rows, silent & ~late, no_go, task is not None, options):
+    if _is_go_no_go(rows, silent & ~late, no_go, bool(task and task.targets), options):
+        if task and task.named:
+            raise InputError(f"A go/no-go task has targets. {_name_the_target(task)}")
         audit.assume("The task is go/no-go: no response is an answer, not a timeout.")
         if not (correct[no_go] == 1).any() or np.isnan(correct).any() or options.responses:
             correct = _judge_go_no_go(rows, no_go, task, options, audit)
@@ -65,6 +67,17 @@ def read_outcomes(
     correct = np.full(len(rows), score)
     correct[~timeout] = _judge_responses(rows[~timeout], task, options, audit)
     return rows.assign(correct=correct, timeout=timeout, rt_ms=rows["rt"].mask(timeout)), False
+
+
+def named_answers(rows: pd.DataFrame, task: Task, options: TrialOptions) -> Indices:
+    """Per judged row, the position of the class that was answered, or `NO_ANSWER`."""
+    said = _answers(rows, task, options)
+    said = np.where(rows["correct"] == 1, task.right_answers(rows["label"]), said)
+    return np.where(rows["timeout"] | (said == len(task.named)), NO_ANSWER, said)
+
+
+def _name_the_target(task: Task) -> str:
+    return f"Name them with --target; the classes are {listing(task.classes, 20)}."
 
 
 def _is_go_no_go(
@@ -118,23 +131,28 @@ def _judge_responses(
     correct, responses = rows["correct"].to_numpy(copy=True), rows["response"]
     if task:
         answers = _answers(rows, task, options)
-        by_class = np.where(answers == _UNKNOWN, np.nan, task.judge(answers, rows["label"]))
+        by_class = np.where(answers == NO_ANSWER, np.nan, task.judge(answers, rows["label"]))
     elif options.responses:
         raise InputError(f"--responses {_NO_CLASSES}")
     else:
         labels = rows["label"].str.casefold()
-        names = set(filter(_is_word, labels.unique()))
+        names = set(filter(is_word, labels.unique()))
         by_class = np.where(responses.isin(names), responses == labels, np.nan)
     keyed, same = (rows["answer"] != "") & (responses != ""), responses == rows["answer"]
     # Never equal means two codes, such as key numbers and letters.
     by_answer = np.where(keyed & bool((keyed & same).any()), same, np.nan)
-    differ = correct == 1 - by_class
-    if task and _is_many_way(rows, ~np.isnan(by_class), options):
+    marks = np.where(np.isnan(correct) & bool(options.answer_column), by_answer, correct)
+    differ = marks == 1 - by_class
+    if task and task.named:
+        _check_naming(rows, task)
+    elif task and _is_many_way(rows, ~np.isnan(by_class), options):
+        audit.collapsed = True
         audit.assume("Responses that name a class were collapsed to target or distractor.")
         # Calling a dog a cat is marked wrong, but is right if both are targets.
-        differ &= correct == 1
+        differ &= marks == 1
         correct[:] = by_answer[:] = np.nan
-    advice = "Check --responses and --target, or use --correct-column or --response-column none."
+    marked_by = "--answer-column" if options.answer_column else "--correct-column"
+    advice = f"Check --responses and --target, or use {marked_by} or --response-column none."
     stop_at(rows, differ, "have a mark that contradicts the response and the class", advice)
     for source, implied in (("the image's class", by_class), ("the answer column", by_answer)):
         gaps = np.isnan(correct) & ~np.isnan(implied)
@@ -149,13 +167,29 @@ def _judge_responses(
     return correct
 
 
+def _keys_used(rows: pd.DataFrame) -> tuple["pd.Series[str]", "pd.Series[bool]", int]:
+    """Each row's key, whether it was right, and the most right keys that one participant used."""
+    keys = rows["response"].where(rows["has_response"], rows["answer"]).replace("", None)
+    is_right = (rows["correct"] == 1) | (keys == rows["answer"])
+    return keys, is_right, keys.where(is_right).groupby(rows["participant"]).nunique().max()
+
+
+def _check_naming(rows: pd.DataFrame, task: Task) -> None:
+    """A study of targets against distractors, with --target forgotten, must not pass for naming."""
+    _, is_right, most_keys = _keys_used(rows)
+    most_classes = rows["label"].where(is_right).groupby(rows["participant"]).nunique().max()
+    if 0 < most_keys <= 2 < most_classes:
+        raise InputError(
+            f"Two responses are right for {most_classes} classes, so some classes must have been "
+            f"the targets. {_name_the_target(task)}"
+        )
+
+
 def _is_many_way(rows: pd.DataFrame, understood: Mask, options: TrialOptions) -> bool:
     """Whether people named one of many classes. Stops if they may have and it can't be undone."""
     if options.two_way or rows["label"].nunique() <= 2:
         return False
-    keys = rows["response"].where(rows["has_response"], rows["answer"]).replace("", None)
-    is_right = (rows["correct"] == 1) | (keys == rows["answer"])
-    most_keys = keys.where(is_right).groupby(rows["participant"]).nunique().max()
+    keys, is_right, most_keys = _keys_used(rows)
     if understood.any():
         return bool(max(most_keys, keys[understood].nunique()) > 2)
     if most_keys > 2 or (not most_keys and is_right.any() and options.target):
@@ -173,16 +207,11 @@ def _response_classes(options: TrialOptions) -> dict[str, str]:
 
 
 def _answers(rows: pd.DataFrame, task: Task, options: TrialOptions) -> Indices:
-    """The task's answer that each response stands for, or `_UNKNOWN`."""
+    """The task's answer that each response stands for, or `NO_ANSWER`."""
     named, mapped = task.answers_by_name(), _response_classes(options)
     if unknown := sorted(set(mapped.values()) - named.keys()):
         choices = listing(named, 20)
         raise InputError(f"--responses: there is no class {listing(unknown)}. Use {choices}.")
-    meaning = {name: answer for name, answer in named.items() if _is_word(name)}
+    meaning = {name: answer for name, answer in named.items() if is_word(name)}
     meaning |= {response: named[name] for response, name in mapped.items()}
-    return np.asarray(each(lambda word: meaning.get(word, _UNKNOWN), rows["response"], np.intp))
-
-
-def _is_word(name: str) -> bool:
-    """A digit may be a class's code or just a button, so only --responses can tie the two."""
-    return bool(name.strip("-0123456789"))
+    return np.asarray(each(lambda word: meaning.get(word, NO_ANSWER), rows["response"], np.intp))

@@ -15,7 +15,7 @@ from howdeep_analysis.trials.classes import label_images
 from howdeep_analysis.trials.exclusions import drop_copies, drop_displays, exclude
 from howdeep_analysis.trials.files import trial_sheets
 from howdeep_analysis.trials.images import drop_unmatched, is_file_name, match_images
-from howdeep_analysis.trials.outcomes import read_outcomes
+from howdeep_analysis.trials.outcomes import named_answers, read_outcomes
 from howdeep_analysis.trials.rows import SheetReader
 from howdeep_proto.arrays import Doubles
 from howdeep_proto.errors import InputError, listing
@@ -39,6 +39,7 @@ class Trials:
     rt_ms: NaN where there is none, and for timeouts
     measure: only for a --measure column; NaN likewise. If the files say nothing of right and
         wrong, `correct` is NaN throughout
+    answer: only where the task is to name the class: a position in `Task.answers`, or `NO_ANSWER`
     """
     images: pd.DataFrame
     """A row per image that has a human score, sorted by name.
@@ -66,8 +67,8 @@ def read_trials(
 ) -> Trials:
     """Reads a file, or every trial file under a folder.
 
-    With `images`, each `image` is the name of one of them and has a label, and both targets and
-    distractors occur. Images that nobody saw are counted in the audit and appear nowhere else.
+    With `images`, each `image` is the name of one of them and has a label, and every answer is
+    right for some. Images that nobody saw are counted in the audit and appear nowhere else.
     """
     audit = TrialAudit()
     files = trial_files(source) if isinstance(source, Path) else source
@@ -100,12 +101,18 @@ def read_trials(
         table = rows[_COLUMNS].reset_index(drop=True)
         if options.measure_column:
             table["measure"] = _measured(rows, options.measure_column, audit)
+        if task and task.named:
+            table["answer"] = named_answers(rows, task, options)
         per_image = _mean_scores(table)
     if options.group_column not in (None, "none"):
         per_image["group"] = per_image["image"].map(_group_of_each_image(rows))
     audit.rows_kept = len(rows)
     if images is not None:
-        if per_image["target"].nunique() < 2:
+        if task and (absent := sorted(set(task.named) - set(per_image["label"]))):
+            raise InputError(
+                f"No image of {listing(absent)} has a score. Check the timeouts and the exclusions."
+            )
+        if task and task.targets and per_image["target"].nunique() < 2:
             raise InputError("Only one class has scores. Check the timeouts and the exclusions.")
         unseen = sorted({image.name for image in images} - set(per_image["image"]))
         audit.assume(f"{len(unseen):,} images have no human score: {listing(unseen)}.", unseen)

@@ -1,0 +1,47 @@
+"""What the confusions add to the result's sentences and to layers.csv."""
+
+import pandas as pd
+
+from howdeep_analysis.confusions.results import Confusions
+from howdeep_analysis.confusions.summary import MOST_CLASSES
+from howdeep_analysis.report.sentences import in_words
+from howdeep_analysis.results import Results, interval_columns
+
+_TITLES = {"confusion_r": "Correlation of confusions", "i2n": "I2n"}
+
+
+def with_confusions(results: Results, confusions: Confusions | None) -> Results:
+    lines = [_sentence(confusions, name) for name in _TITLES] if confusions else []
+    if not confusions and (classes := len(results.stimuli.classes)) > 2:
+        lines = [
+            f"No confusion matrices, as there are over {MOST_CLASSES} classes."
+            if classes > MOST_CLASSES
+            else "No confusion matrices, as no wrong response names a class (--response-column, "
+            "--responses KEY=CLASS,...)."
+        ]
+    return results.model_copy(update={"confusions": confusions, "context": results.context + lines})
+
+
+def _sentence(confusions: Confusions, name: str) -> str:
+    known = [it for it in confusions.layers if it.estimates[name].value is not None]
+    if not known:
+        return f"{_TITLES[name]}: {in_words(confusions.layers[-1].estimates[name])}."
+    best = max(known, key=lambda it: it.estimates[name].value or 0)
+    return (
+        f"{_TITLES[name]}: highest at {best.layer} of {best.model}, "
+        f"{in_words(best.estimates[name])}. Its ceiling: {in_words(confusions.ceilings[name])}."
+    )
+
+
+def with_confusion_columns(layers: pd.DataFrame, confusions: Confusions | None) -> pd.DataFrame:
+    if confusions is None:
+        return layers
+    rows = [{"model": it.model, "layer": it.layer} for it in confusions.layers]
+    numbers = pd.concat(
+        [
+            pd.DataFrame([interval_columns(name, it.estimates[name]) for it in confusions.layers])
+            for name in _TITLES
+        ],
+        axis=1,
+    )
+    return layers.merge(pd.DataFrame(rows).join(numbers.astype(float)), "left", ["model", "layer"])
