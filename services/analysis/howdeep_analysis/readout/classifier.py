@@ -132,7 +132,8 @@ def is_unbalanced(answers: Flags | Indices) -> bool:
 
 def softly_right(scores: Doubles, spread: float) -> Doubles:
     """An image very near the boundary is partly right, so rounding can't tip the choice of C."""
-    return (1 + np.tanh(scores / (0.1 * spread or 1e-30))) / 2
+    right: Doubles = (1 + np.tanh(scores / (0.1 * spread or 1e-30))) / 2
+    return right
 
 
 def _class_weights(is_target: Flags, included: Flags) -> Doubles:

@@ -28,7 +28,7 @@ def label_images(
     if folders_may_decide and is_target(folders).any():
         labels, source = folders, "the images' folders"
         differ = (written != "") & (is_target(written) != is_target(folders))
-        _stop_if_any(rows, differ & is_target(written).any())
+        _stop_if_any(rows, differ & bool(is_target(written).any()))
     elif is_written:
         labels, source = written, "the label column"
     elif matched and folders.nunique() > 1:
