@@ -71,8 +71,7 @@ def test_unmatched_images_can_be_dropped(read):
 def test_scores_and_classes_from_a_column(read):
     scores = "image;label;score\nb;car;0,25\na;Dog;90%\nc;cat;\n"
     flat = ["a.jpg", "b.jpg", "c.jpg"]
-    with pytest.raises(InputError, match="--target"):
-        read(scores, flat)
+    assert read(scores, flat).task.named == ("Dog", "car")
     trials = read(scores, flat, target="dog")
     assert trials.table.empty
     assert trials.images.iloc[:, :4].to_numpy().tolist() == [

@@ -23,8 +23,8 @@ def matrices(confusions: Confusions, model: str, canvas: Canvas) -> None:
         if it.model == model:
             r = it.estimates["confusion_r"].value
             cells.append((label(it.layer, 16) + ("" if r is None else f" ({r:z.2f})"), it.matrix))
-    columns = min(_COLUMNS, len(cells))
-    lines = math.ceil(len(cells) / columns)
+    lines = math.ceil(len(cells) / _COLUMNS)
+    columns = math.ceil(len(cells) / lines)
     axes = canvas.open(TWO_COLUMNS * (columns + 1) / (_COLUMNS + 1), 0.6 + 1.35 * lines)
     # On a linear scale the diagonal would leave the errors too faint to see.
     shades = PowerNorm(0.5, 0, 1)

@@ -26,22 +26,21 @@ def _sentence(confusions: Confusions, name: str) -> str:
     known = [it for it in confusions.layers if it.estimates[name].value is not None]
     if not known:
         return f"{_TITLES[name]}: {in_words(confusions.layers[-1].estimates[name])}."
+    # No interval: a layer's own does not allow for having picked it.
     best = max(known, key=lambda it: it.estimates[name].value or 0)
     return (
-        f"{_TITLES[name]}: highest at {best.layer} of {best.model}, "
-        f"{in_words(best.estimates[name])}. Its ceiling: {in_words(confusions.ceilings[name])}."
+        f"{_TITLES[name]}: up to {best.estimates[name].value:z.2f}, at {best.layer} of "
+        f"{best.model}. Its ceiling: {in_words(confusions.ceilings[name])}."
     )
 
 
 def with_confusion_columns(layers: pd.DataFrame, confusions: Confusions | None) -> pd.DataFrame:
     if confusions is None:
         return layers
-    rows = [{"model": it.model, "layer": it.layer} for it in confusions.layers]
-    numbers = pd.concat(
-        [
-            pd.DataFrame([interval_columns(name, it.estimates[name]) for it in confusions.layers])
-            for name in _TITLES
-        ],
-        axis=1,
-    )
-    return layers.merge(pd.DataFrame(rows).join(numbers.astype(float)), "left", ["model", "layer"])
+    rows = []
+    for it in confusions.layers:
+        row: dict[str, object] = {"model": it.model, "layer": it.layer}
+        for name, estimate in it.estimates.items():
+            row |= interval_columns(name, estimate)
+        rows.append(row)
+    return layers.merge(pd.DataFrame(rows), "left", ["model", "layer"])
