@@ -11,7 +11,14 @@ from howdeep_analysis.agreement.correlations import ScoredImages
 from howdeep_analysis.agreement.summary import measure_agreement
 from howdeep_analysis.behavior.summary import summarise_behavior
 from howdeep_analysis.confusions.summary import NamedImages, measure_confusions
-from howdeep_analysis.curves import ModelRun, as_curve, margins_by_layer, controlled_layers, plan_runs, points_of
+from howdeep_analysis.curves import (
+    ModelRun,
+    as_curve,
+    controlled_layers,
+    margins_by_layer,
+    plan_runs,
+    points_of,
+)
 from howdeep_analysis.inputs import read_inputs
 from howdeep_analysis.question import ask
 from howdeep_analysis.report.assembly import assemble_results, write_tables

@@ -5,7 +5,7 @@ import pandas as pd
 from howdeep_analysis.confusions.results import Confusions
 from howdeep_analysis.confusions.summary import MOST_CLASSES
 from howdeep_analysis.report.sentences import in_words
-from howdeep_analysis.results import Results, interval_columns
+from howdeep_analysis.results import Results, with_interval
 
 _TITLES = {"confusion_r": "Correlation of confusions", "i2n": "I2n"}
 
@@ -41,6 +41,6 @@ def with_confusion_columns(layers: pd.DataFrame, confusions: Confusions | None) 
     for it in confusions.layers:
         row: dict[str, object] = {"model": it.model, "layer": it.layer}
         for name, estimate in it.estimates.items():
-            row |= interval_columns(name, estimate)
+            row |= with_interval(name, estimate)
         rows.append(row)
     return layers.merge(pd.DataFrame(rows), "left", ["model", "layer"])

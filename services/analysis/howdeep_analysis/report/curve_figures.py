@@ -38,7 +38,12 @@ _ACCURACY_LABEL = "Accuracy (fraction correct)"
 
 
 def by_depth(
-    table: pd.DataFrame, column: str, people: Estimate, chance: float, words: Wording, canvas: Canvas
+    table: pd.DataFrame,
+    column: str,
+    people: Estimate,
+    chance: float,
+    words: Wording,
+    canvas: Canvas,
 ) -> None:
     """The paper's Figure 3a (`accuracy`) or 3b (`rho`): all models, the controls and people."""
     axes = canvas.open(ONE_COLUMN, 2.6)

@@ -105,7 +105,9 @@ def plan_figures(
     ceiling, words = agreement.reliability.ceiling, Wording(agreement.question)
     chance = 1 / (len(results.stimuli.classes) or 2)
     plans: dict[tuple[str, str], Callable[[Canvas], None]] = {
-        ("accuracy", ""): partial(curve_figures.by_depth, table, "accuracy", accuracy, chance, words),
+        ("accuracy", ""): partial(
+            curve_figures.by_depth, table, "accuracy", accuracy, chance, words
+        ),
         ("agreement", ""): partial(curve_figures.by_depth, table, "rho", ceiling, 0, words),
     }
     for verdict in agreement.verdicts:
