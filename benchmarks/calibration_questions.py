@@ -173,7 +173,7 @@ def calibrate(archive: Path, folder: Path, name: str, count: int, draws: int) ->
     question, design = DESIGNS[name]
     with threadpool_limits(1):
         pool = load_pool(archive, folder)
-        decisions = refitted.ideal_decisions(pool, folder)
+        decisions = refitted.ideal_decisions(pool, folder, design.classes)
         studies = [Study(fitted_study(pool, design, n, folder), decisions, n) for n in range(count)]
         if question == "shift":
             return calibrate_shift(studies, draws)

@@ -70,10 +70,10 @@ class Residuals:
     def unexplained(self, rows: Array) -> Array:
         return _without(self.basis, rows)
 
-    def leverage(self, classes: int = 1) -> float:
+    def leverage(self) -> float:
         """Residuals vary less than new images would: their spread is too small by this factor."""
         images, dimensions = self.basis.shape
-        return float(np.sqrt(max(images - classes, 1) / max(images - dimensions, 1)))
+        return float(np.sqrt(max(images - 1, 1) / max(images - dimensions, 1)))
 
 
 def resample_partial_rho(

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib import rcParams
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
@@ -92,7 +93,11 @@ def by_layer(rows: pd.DataFrame, people: Estimate, words: Wording, canvas: Canva
     legend = {"agreement": _fitted(axes, x, rows["rho"], "rho", pen(0))}
     axes.set_ylabel(_rho_label(words), color=blue)
     if rows["tied"].any():
-        ring: dict[str, Any] = {"ms": 7, "mfc": "none", "color": blue}
+        ring: dict[str, Any] = {
+            "ms": 2.2 * rcParams["lines.markersize"],
+            "mfc": "none",
+            "color": blue,
+        }
         tied = rows["tied"].to_numpy()
         (legend["may be the peak"],) = axes.plot(x[tied], rows["rho"][tied], "o", **ring)
     right = axes.twinx()
@@ -103,7 +108,7 @@ def by_layer(rows: pd.DataFrame, people: Estimate, words: Wording, canvas: Canva
     legend |= _level(right, people, "people's accuracy", red)
     _confine(axes, 0, 0.62)
     _confine(right, 0.45, 1)
-    canvas.legend(legend.items())
+    canvas.legend(legend.items(), inside="lower right")
 
 
 def _confine(axes: Axes, bottom: float, top: float) -> None:
@@ -116,22 +121,23 @@ def _confine(axes: Axes, bottom: float, top: float) -> None:
 
 
 def other_measures(rows: pd.DataFrame, words: Wording, canvas: Canvas) -> None:
-    plain = "" if words.question.is_plain else "plain, "
+    is_plain = words.question.is_plain
     names = {
         "rho": "all images",
         "rho_targets": "targets only",
         "rho_distractors": "distractors only",
-        "rho_unadjusted": f"{plain}unadjusted{' answers' * bool(plain)}",
-        "rho_rt": f"{plain}against reaction time",
-        "rho_uncontrolled": "without the controls",
     }
+    if is_plain:  # The last two are about accuracy and RT, whatever the question.
+        names |= {"rho_unadjusted": "unadjusted", "rho_rt": "against reaction time"}
+    if words.question.controls:
+        names["rho_uncontrolled"] = "without the controls"
     axes, x = _layer_axes(rows, canvas)
     legend: Legend = {}
     for index, (column, name) in enumerate(names.items()):
-        if column in rows and rows[column].notna().any():
+        if rows[column].notna().any():
             (legend[name],) = axes.plot(x, rows[column], lw=0.8, **pen(index))
     axes.axhline(0, color=FAINT, linewidth=0.6, zorder=0)
-    axes.set_ylabel(_rho_label(words) if plain else "Spearman's rho")
+    axes.set_ylabel("Spearman's rho" if is_plain else _rho_label(words))
     canvas.legend(legend.items())
 
 

@@ -21,9 +21,7 @@ _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#
 MARKERS = "osD^vP"
 GREY, FAINT = "#767676", "#d0d0d0"
 
-PLAIN_TEXT: dict[Any, Any] = {"text.parse_math": False}
-"""A `$` in a user's label is a dollar sign."""
-_STYLE: dict[Any, Any] = PLAIN_TEXT | {
+_STYLE: dict[Any, Any] = {
     "font.size": 7,
     "axes.titlesize": 7,
     "axes.prop_cycle": matplotlib.rcsetup.cycler(color=_COLOURS),
@@ -39,6 +37,7 @@ _STYLE: dict[Any, Any] = PLAIN_TEXT | {
     "lines.markeredgewidth": 0.8,
     "legend.frameon": False,
     "legend.columnspacing": 1.2,
+    "text.parse_math": False,  # A `$` in a user's label is a dollar sign.
     "pdf.fonttype": 42,  # Journals refuse Type 3 fonts.
     "svg.fonttype": "none",  # Text stays editable.
     "svg.hashsalt": "howdeep",  # The same result gives the same bytes.
@@ -96,13 +95,13 @@ class Canvas:
         self.axes = self._given or panels[0]
         return panels
 
-    def legend(self, entries: Collection[tuple[str, Any]]) -> None:
-        """Labels and their artists. Below a new figure's axes, which keep their size."""
+    def legend(self, entries: Collection[tuple[str, Any]], inside: Any = None) -> None:
+        """Labels and their artists. Below a new figure's axes, or at `inside` in those given."""
         if not entries:
             return
         names, artists = zip(*entries, strict=True)
         if self._given:
-            self._given.legend(artists, names)
+            self._given.legend(artists, names, loc=inside)
             return
         figure = self.figure
         columns = 2 if figure.get_figwidth() == ONE_COLUMN else 4
@@ -119,7 +118,8 @@ def save(figure: Figure, folder: Path, name: str) -> None:
 def label(text: str, most: int = 26) -> str:
     """A user's text, short enough for a figure and free of characters that XML forbids."""
     text = "".join(character if character.isprintable() else " " for character in text)
-    return text if len(text) <= most else f"{text[: most // 2]}…{text[1 - most // 2 :]}"
+    text = text if len(text) <= most else f"{text[: most // 2]}…{text[1 - most // 2 :]}"
+    return text.replace("$", r"\$") if matplotlib.rcParams["text.parse_math"] else text
 
 
 def colour(index: int) -> Any:

@@ -3,10 +3,9 @@
 import io
 from collections.abc import Callable
 
-import matplotlib
 from matplotlib.axes import Axes
 
-from howdeep_analysis.report.figure_style import PLAIN_TEXT, Canvas, house_style
+from howdeep_analysis.report.figure_style import Canvas, house_style
 from howdeep_analysis.report.page import plan_figures, results_of
 from howdeep_analysis.results import point_table
 from howdeep_proto.analysis_folder import Analysis, figure_name
@@ -20,13 +19,7 @@ def plot(analysis: Analysis, name: str, axes: Axes | None) -> Axes:
     from matplotlib import pyplot
 
     plan, canvas = _plan(analysis, name), Canvas(axes, pyplot.figure)
-    # Not rc_context: it would also undo what pyplot sets up for a notebook with its first figure.
-    before = {key: matplotlib.rcParams[key] for key in PLAIN_TEXT}
-    matplotlib.rcParams.update(PLAIN_TEXT)
-    try:
-        plan(canvas)
-    finally:
-        matplotlib.rcParams.update(before)
+    plan(canvas)
     return canvas.axes
 
 
