@@ -128,8 +128,8 @@ def test_a_class_that_is_too_small_is_named(root, table, tmp_path):
 def test_keys_stand_for_classes_and_other_is_always_wrong(read, table):
     keys = table.assign(response=table["response"].str[0].mask(table.index == 0, "x"))
     trials = read(keys, responses=[*(f"{name[0]}={name}" for name in TINTS), "x=other"]).table
-    assert trials.loc[0, ["correct", "answer"]].tolist() == [0, -1]
-    assert np.take(sorted(TINTS), trials["answer"][1:]).tolist() == table["response"][1:].tolist()
+    assert trials.loc[0, ["correct", "choice"]].tolist() == [0, -1]
+    assert np.take(sorted(TINTS), trials["choice"][1:]).tolist() == table["response"][1:].tolist()
 
 
 def test_a_forgotten_target_does_not_pass_for_naming(read, table):

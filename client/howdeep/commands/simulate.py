@@ -79,7 +79,7 @@ def simulate(
             planted = plant(source, spec, split, simulation.seed, 1, Settings(), progress).readout
         trials = simulate_study(split, planted.margins, participants, simulation)
         trials.insert(2, "label", trials["image"].map({i.name: i.label for i in split.images}))
-        answers = trials.pop("answer")
+        answers = trials.pop("choice")
         if split.named:
             trials.insert(3, "response", answers.map(dict(enumerate(split.named))))
         trials["timeout"] = trials["correct"].isna()

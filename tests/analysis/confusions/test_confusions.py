@@ -49,11 +49,11 @@ def dense(matrix):
 
 def test_matrices_and_their_correlation_equal_scikit_learns(found):
     shown, chosen = ANSWERS[ANSWERED["image"]], SAME.argmax(axis=1)
-    assert dense(found.people) == confusion_matrix(shown, ANSWERED["answer"]).tolist()
+    assert dense(found.people) == confusion_matrix(shown, ANSWERED["choice"]).tolist()
     assert dense(found.layers[0].matrix) == confusion_matrix(ANSWERS, chosen).tolist()
     errors = [
         confusion_matrix(shown, said, normalize="true")[~np.eye(5, dtype=bool)]
-        for said in (ANSWERED["answer"], chosen[ANSWERED["image"]])
+        for said in (ANSWERED["choice"], chosen[ANSWERED["image"]])
     ]
     assert found.layers[0].estimates["confusion_r"].value == pytest.approx(pearsonr(*errors)[0])
 
@@ -69,7 +69,7 @@ def test_i2n_follows_its_definition(found):
     pairs = [(i, ANSWERS[i], k) for i in range(100) for k in range(5) if k != ANSWERS[i]]
     cells = pd.DataFrame(pairs, columns=["image", "shown", "rival"])
     image, shown, rival = np.transpose(pairs)
-    counts = pd.crosstab(ANSWERED["image"], ANSWERED["answer"]).to_numpy()
+    counts = pd.crosstab(ANSWERED["image"], ANSWERED["choice"]).to_numpy()
     right, wrong = pd.Series(counts[image, shown]), counts[image, rival]
     people = normalised_d_primes(cells.assign(hits=right / (right + wrong)))
     lead = pd.Series(SAME[image, shown] - SAME[image, rival])

@@ -70,9 +70,9 @@ def measure_confusions(
     seed: int,
 ) -> Confusions | None:
     """`layers` goes by model and layer. None unless trials tell which of 3 or more was answered."""
-    if not 2 < len(images.classes) <= MOST_CLASSES or "answer" not in trials:
+    if not 2 < len(images.classes) <= MOST_CLASSES or "choice" not in trials:
         return None
-    is_known, is_wrong = trials["answer"] != NO_ANSWER, trials["correct"].eq(0)
+    is_known, is_wrong = trials["choice"] != NO_ANSWER, trials["correct"].eq(0)
     is_wrong &= trials["timeout"].eq(False)
     if not (is_known & is_wrong).any():
         return None
@@ -129,7 +129,7 @@ class _People:
         self._shape, self._seed = (len(images.names), len(images.classes)), seed
         image = pd.Index(images.names).get_indexer(pd.Index(trials["image"]))
         person, names = pd.factorize(trials["participant"], sort=True)
-        rows, once = image * self._shape[1] + trials["answer"].to_numpy(), np.ones(len(trials))
+        rows, once = image * self._shape[1] + trials["choice"].to_numpy(), np.ones(len(trials))
         self._tallies = Tallies.of(rows, person, once, (int(np.prod(self._shape)), len(names)))
         self._sets = Tallies.of(image, person, once, (self._shape[0], len(names))).image_sets()
         self._families = images.families

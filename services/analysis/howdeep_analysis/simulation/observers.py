@@ -35,7 +35,7 @@ def simulate_trials(
     observers: Observers,
     rng: np.random.Generator,
 ) -> pd.DataFrame:
-    """A row per trial: participant, image, answer, correct and rt_ms (both NaN for a timeout).
+    """A row per trial: participant, image, choice, correct and rt_ms (both NaN for a timeout).
 
     `scores` is per image, positive where the layer's readout is right, or the (images, rivals)
     margins. `shown` holds the indices of the images that each participant sees.
@@ -57,7 +57,7 @@ def simulate_trials(
         {
             "participant": pd.Index(names)[person],
             "image": pd.Index(images)[image],
-            "answer": np.where(in_time, said, NO_ANSWER),
+            "choice": np.where(in_time, said, NO_ANSWER),
             "correct": np.where(in_time, said == answers[image], np.nan),
             "rt_ms": np.where(in_time, np.rint(rt_ms), np.nan),
         }

@@ -39,7 +39,7 @@ class Trials:
     rt_ms: NaN where there is none, and for timeouts
     measure: only for a --measure column; NaN likewise. If the files say nothing of right and
         wrong, `correct` is NaN throughout
-    answer: only where the task is to name the class: a position in `Task.answers`, or `NO_ANSWER`
+    choice: only where the task is to name the class: a position in `Task.answers`, or `NO_ANSWER`
     """
     images: pd.DataFrame
     """A row per image that has a human score, sorted by name.
@@ -102,7 +102,7 @@ def read_trials(
         if options.measure_column:
             table["measure"] = _measured(rows, options.measure_column, audit)
         if task and task.named:
-            table["answer"] = named_answers(rows, task, options)
+            table["choice"] = named_answers(rows, task, options)
         per_image = _mean_scores(table)
     if options.group_column not in (None, "none"):
         per_image["group"] = per_image["image"].map(_group_of_each_image(rows))
