@@ -94,6 +94,8 @@ def test_simulated_observers_name_classes_and_are_read_back(root, tmp_path):
     assert (written["response"] == written["label"]).equals(written["correct"] == 1)
     [row] = howdeep.analyze(root / "images", tmp_path / "trials.csv", **QUICK).layers.itertuples()
     assert row.rho_low > 0 and row.confusion_r > 0
+    with pytest.raises(InputError, match="--bias"):
+        app([*flags.split(), str(tmp_path / "new.csv"), "--bias=1"], result_action="return_value")
 
 
 def test_a_training_set_needs_every_class_and_loses_any_other(root, tmp_path):

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 from sklearn.base import clone
@@ -11,6 +13,13 @@ from benchmarks.harness.simulated import SimulatedLayer
 from howdeep_analysis import ReadoutCV
 from howdeep_analysis.readout.layer_scores import Examples, accuracy_of, train_and_score
 from howdeep_analysis.readout.replicates import fit_replicates
+from howdeep_analysis.scoring.leakage import Leakage
+from howdeep_analysis.scoring.model_scores import LayerScores
+from howdeep_analysis.scoring.split import Split
+from howdeep_analysis.simulation.power import power_table
+from howdeep_proto.contract.features import LayerInfo
+from howdeep_proto.images.folders import ImageFile
+from howdeep_proto.options.observers import Simulation
 from howdeep_proto.options.readout import ReadoutOptions
 
 
@@ -77,6 +86,26 @@ def test_classes_of_six_images_get_contrasts_and_shuffled_labels_give_chance():
     assert np.mean([it.mean().accuracy for it in found]) > 0.25
     shuffled = [accuracy_of(it.mean().shuffled_margins) for it in found]
     assert np.mean(shuffled) == pytest.approx(1 / 8, abs=0.05)
+
+
+def test_power_finds_the_layer_that_naming_observers_use():
+    answers, options = np.arange(120) % 4, ReadoutOptions(folds=2, c_grid=[1e-3], unit_samples=1)
+    images = [ImageFile(f"{n:03}", Path(), "") for n in range(120)]
+    split = Split(images, answers, np.arange(120), 120, Leakage([], []), [], tuple("abcd"))
+    layers = [
+        LayerScores(
+            LayerInfo(name=name, shape=(100,), depth=seed / 2),
+            False,
+            fit_replicates(lambda _, seed=seed: examples(answers, seed=seed), 120, False, options),
+        )
+        for seed, name in enumerate(["used", "last"], 1)
+    ]
+    clear, blind = (
+        power_table(split, layers, layers[0], [20], 3, Simulation(noise=noise))[0]
+        for noise in (1, 100)
+    )
+    assert (clear.drop_found, blind.drop_found) == (1, 0)
+    assert blind.accuracy == pytest.approx(1 / 4, abs=0.02)
 
 
 def test_a_dead_layer_is_at_chance():
