@@ -16,8 +16,9 @@ $(READY): pyproject.toml constraints.txt
 demo: $(READY)
 	$(BIN)/howdeep demo
 
+# Idle threads must not spin, or the two workers slow each other down.
 test: lint
-	$(BIN)/pytest --durations=10
+	OPENBLAS_THREAD_TIMEOUT=4 OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest -n 2 --dist loadgroup --durations=10
 
 test-install: $(READY)
 	$(BIN)/pytest -m install

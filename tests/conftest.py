@@ -10,6 +10,14 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A file's tests share fixtures, and so a worker. Two files share VGG16's features too."""
+    for item in items:
+        shares_features = item.path.name in ("test_delorme.py", "test_commands.py")
+        item.add_marker(pytest.mark.xdist_group("delorme" if shares_features else item.path.stem))
+
+
 @pytest.fixture(scope="session", autouse=True)
 def home(tmp_path_factory):
     """One HOWDEEP_HOME for the run, so that graphs and features are made once."""

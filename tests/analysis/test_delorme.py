@@ -57,7 +57,7 @@ def test_a_second_run_runs_no_network_and_gives_the_same(delorme, cross_fitted):
 
 
 def test_a_training_folder_with_few_animals(delorme, tmp_path):
-    run(delorme, tmp_path, "--train", delorme / "train", "--extra-seeds", 0)
+    run(delorme, tmp_path, "--train", delorme / "train")
     layers = pd.read_csv(tmp_path / "layers.csv").set_index("layer")
     assert len(layers) == 15
     assert layers.loc["conv1_1", "accuracy"] < 0.8 < 0.88 < layers.loc["fc7", "accuracy"]

@@ -8,10 +8,12 @@ from benchmarks.harness import processes
 from howdeep.cli import app
 from howdeep.commands import demo
 from howdeep.demo.drawing import draw_stimuli
+from howdeep_analysis.simulation.planting import MOST_UNITS
 from howdeep_analysis.trials.reader import read_trials
 from howdeep_proto.analysis_folder import read_analysis
 from howdeep_proto.errors import HowdeepError
 from howdeep_proto.images.folders import scan_folder
+from howdeep_proto.options.features import LayerRef
 from howdeep_proto.options.trials import TrialOptions
 
 
@@ -26,21 +28,33 @@ def drawings(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("planted", ["conv1_2", "conv4_1", "fc6"])
-def test_analyze_finds_the_planted_layer(planted, delorme, tmp_path):
-    images, trials = delorme / "images", tmp_path / "trials.csv"
-    run("simulate", images, "--layer", planted, "--participants", 30, "--out", trials)
-    layers = howdeep.analyze(images, trials, extra_seeds=0, pixels=False, draws=200).layers
+PLANTED = ["conv1_2", "conv4_1", "fc6"]
+
+
+@pytest.fixture(scope="module")
+def photographs(delorme):
+    """With all the observers' units in the cache, from one pass."""
+    layers = [f"{name}@5" for name in PLANTED]
+    layers += [str(LayerRef("conv5_1", MOST_UNITS, 5).replicate(number)) for number in range(8)]
+    howdeep.extract(delorme / "images", layers=layers, units=MOST_UNITS)
+    return delorme / "images"
+
+
+@pytest.mark.parametrize("planted", PLANTED)
+def test_analyze_finds_the_planted_layer(planted, photographs, tmp_path):
+    images, trials = photographs, tmp_path / "trials.csv"
+    run("simulate", images, "--layer", f"{planted}@5", "--participants", 30, "--out", trials)
+    layers = howdeep.analyze(images, trials, pixels=False, draws=200).layers
     assert abs(layers["rho"].argmax() - list(layers["layer"]).index(planted)) <= 1
 
 
-def test_power_rises_with_participants(delorme, capsys):
+def test_power_rises_with_participants(photographs, capsys):
     sizes = "--participants", "2,30", "--studies", 10
-    run("power", delorme / "images", "--layer", "conv5_1", *sizes)
+    run("power", photographs, "--layer", "conv5_1@5", *sizes)
     *_, few, many, _, answer = capsys.readouterr().out.splitlines()
     found = [int(row.split()[3].rstrip("%")) for row in (few, many)]
     assert found[0] < 80 <= found[1]
-    assert answer.startswith("30 participants are enough to tell conv5_1 from fc7")
+    assert answer.startswith("30 participants are enough to tell conv5_1@5 from fc7")
 
 
 def test_simulated_trials_are_seeded_and_read_back(drawings, tmp_path):
