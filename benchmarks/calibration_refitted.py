@@ -40,6 +40,7 @@ DESIGNS = {
 DESIGNS["500-300-10-classes"] = Design(500, (30,) * 10, False)
 PEOPLE = {500: (20, 1), 2000: (204, 6)}
 """Stimuli -> participants and image sets."""
+PEOPLE_FOR_I2N = (30, 1)
 OBSERVERS = Observers(noise=0.7, image_noise=0)
 PHOTOGRAPH_NOISE, VIEW_NOISE = 0.5, 0.2
 TRUE_DROP = {500: 0.1, 2000: 0.05}
@@ -117,18 +118,20 @@ def _mix(weights: np.ndarray, cues: np.ndarray) -> np.ndarray:
     return weights @ cues if cues.ndim == 2 else np.tensordot(weights, cues, 1)
 
 
-def observe(study: dict, ease: np.ndarray, number: int) -> tuple[list[str], pd.DataFrame]:
+def observe(
+    study: dict, ease: np.ndarray, number: int, people: tuple[int, int]
+) -> tuple[list[str], pd.DataFrame]:
     """The stimuli's names, and the trials."""
     rng, answers = np.random.default_rng([number, 2]), study["answers"]
     names = [f"{index:04}" for index in range(len(answers))]
-    shown = deal_images(answers, *PEOPLE[len(answers)], rng)
+    shown = deal_images(answers, *people, rng)
     return names, simulate_trials(names, answers, ease, shown, OBSERVERS, rng)
 
 
 def confusion_figures(studies: list[dict], eases: list[np.ndarray]) -> dict:
     found = []
     for number, (study, ease) in enumerate(zip(studies, eases, strict=True)):
-        names, trials = observe(study, ease, number)
+        names, trials = observe(study, ease, number, PEOPLE_FOR_I2N)
         classes = tuple(map(str, np.unique(study["answers"])))
         images = NamedImages(names, classes, study["answers"], study["photographs"])
         parts = (
@@ -153,7 +156,7 @@ def confusion_figures(studies: list[dict], eases: list[np.ndarray]) -> dict:
 
 def analyse(study: dict, ease: np.ndarray, number: int, draws: int) -> AlignedScores:
     """For `CURVES`. The model `fixed` has one sample of units, and its scores count as fixed."""
-    names, trials = observe(study, ease, number)
+    names, trials = observe(study, ease, number, PEOPLE[len(study["answers"])])
     scores = np.vstack([study["scores"], study["samples"][:, 0]]).astype(float)
     layers = [contrasts_of(*pair) for pair in zip(study["samples"], study["halves"], strict=True)]
     refits = np.array([layer.scores for layer in layers])
