@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from howdeep_analysis.covariates import read_covariates
 from howdeep_analysis.results import ImageSet
 from howdeep_analysis.scoring.split import LabelledImages
 from howdeep_analysis.trials.audit import TrialAudit
-from howdeep_analysis.trials.covariates import read_covariates
 from howdeep_analysis.trials.reader import Trials, read_trials
 from howdeep_proto.errors import InputError, listing
 from howdeep_proto.images.folders import ImageFile, TrialFiles, folder_labels
