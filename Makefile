@@ -18,7 +18,7 @@ demo: $(READY)
 
 # Idle threads must not spin, or the two workers slow each other down.
 test: lint
-	OPENBLAS_THREAD_TIMEOUT=4 OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest -n 2 --dist loadgroup --durations=10
+	OPENBLAS_THREAD_TIMEOUT=4 OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest -n 2 --dist loadgroup --no-loadscope-reorder --durations=10
 
 test-install: $(READY)
 	$(BIN)/pytest -m install

@@ -6,7 +6,6 @@ Every class, fold and value of C is a row of the same batch for the solver.
 from itertools import product
 
 import numpy as np
-from scipy.special import softmax
 
 from howdeep_analysis.readout.classifier import (
     FINAL_TOLERANCE,
@@ -144,6 +143,7 @@ def _handicaps(held_out: Doubles, weights: Doubles, sizes: Indices) -> Doubles:
     if not (np.ptp(sizes) and np.ptp(held_out, axis=1).any()):
         return np.zeros(len(sizes))
     from scipy.optimize import brentq  # Slow to import, and only unequal classes need it.
+    from scipy.special import softmax
 
     scarcity, blur = np.log(sizes).mean() - np.log(sizes), 0.1 * held_out.std(axis=1).mean()
 
