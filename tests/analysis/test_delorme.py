@@ -22,15 +22,19 @@ def cross_fitted(delorme, tmp_path_factory):
 
 
 def test_every_layer_matches_the_reference(delorme, cross_fitted):
-    ours, reference = (
-        pd.read_csv(cross_fitted[0] / "layers.csv"),
-        pd.read_csv(delorme / "reference.csv"),
+    """The reference has one sample of units. Averaging four can only be more accurate."""
+    reference, averaged = map(
+        pd.read_csv, (delorme / "reference.csv", cross_fitted[0] / "layers.csv")
     )
-    assert ours["layer"].tolist() == reference["layer"].tolist()
-    assert ours["accuracy"].tolist() == pytest.approx(reference["accuracy"].tolist(), abs=0.04)
-    assert ours["rho"].tolist() == pytest.approx(reference["rho"].tolist(), abs=0.07)
-    assert {"conv5_2", "conv5_3", "fc6"} <= set(ours["layer"][ours["tied"]])
-    assert ours["converged"].all()
+    options = {"unit_samples": 1, "pixels": False, "draws": 200}
+    single = analyze(delorme / "images", delorme / "trials.csv", **options).layers
+    assert single["accuracy"].tolist() == pytest.approx(reference["accuracy"].tolist(), abs=0.04)
+    assert (averaged["accuracy"] > reference["accuracy"] - 0.04).all()
+    for ours in (single, averaged):
+        assert ours["layer"].tolist() == reference["layer"].tolist()
+        assert ours["rho"].tolist() == pytest.approx(reference["rho"].tolist(), abs=0.07)
+        assert {"conv5_2", "conv5_3", "fc6"} <= set(ours["layer"][ours["tied"]])
+        assert ours["converged"].all()
 
 
 def test_it_prints_the_audit_the_table_and_the_verdict(cross_fitted):

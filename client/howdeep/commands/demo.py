@@ -12,7 +12,7 @@ from howdeep.sources import require_full_install
 from howdeep_proto.files.outputs import new_folder
 from howdeep_proto.options.observers import Simulation
 
-MODEL, LAYER = "vgg16", "conv4_2"
+MODEL, LAYER = "vgg16", "conv5_2"
 IMAGES, OBSERVERS = 300, 40
 NOTICE = (
     f"The observers in this demo are simulated; no person took part. They rely on layer {LAYER} of "
