@@ -1,5 +1,6 @@
 """Published weights, from a server of the test's own."""
 
+import gc
 import hashlib
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -43,6 +44,7 @@ def hub(tmp_path, monkeypatch):
         yield server
         server.shutdown()
     fetch.cache_clear()
+    gc.collect()  # A connection that was left open must fail this test, not a later one.
 
 
 @pytest.mark.parametrize("name", ["IN1K-vit.h.14-300e.pth.tar", f"net-{DIGEST[:8]}.pth"])
@@ -58,8 +60,6 @@ def test_a_repository_with_only_the_older_file_is_downloaded_once(hub, monkeypat
     assert fetch("lab/old/model.safetensors") == path
 
 
-# torch leaves the reply of a refused download open.
-@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 @pytest.mark.parametrize(
     ("location", "cause"),
     [

@@ -6,6 +6,7 @@ import hashlib
 import logging
 import os
 import re
+import urllib.error
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache
 from pathlib import Path
@@ -82,7 +83,11 @@ def _from_url(url: str) -> Path:
         log.info("Downloading the weights %s, once.", url)
         path.parent.mkdir(parents=True, exist_ok=True)
         stated_hash = _STATED_HASH.search(path.name)
-        hub.download_url_to_file(url, str(path), stated_hash[1] if stated_hash else None)
+        try:
+            hub.download_url_to_file(url, str(path), stated_hash[1] if stated_hash else None)
+        except urllib.error.HTTPError as refusal:
+            refusal.close()  # It holds the connection, which torch leaves open.
+            raise
     return path
 
 
