@@ -12,12 +12,17 @@ from howdeep_proto.images.folders import scan_folder
 from howdeep_proto.options.features import FeatureSpec
 
 
+class _Flags(FeatureSpec):
+    model: str = "vgg16"
+    """A name from `howdeep models`."""
+
+
 def extract(
     images: Path,
     /,
     *,
-    spec: Annotated[FeatureSpec, Flattened],
     out: Path,
+    flags: Annotated[_Flags | None, Flattened] = None,
     skip_bad: bool = False,
     extractor: ExtractorUrl = None,
 ) -> None:
@@ -32,6 +37,7 @@ def extract(
     skip_bad
         Leave out images that can't be read, and list them in the file.
     """
+    spec = FeatureSpec.checked(**dict(flags or _Flags()))
     format_of(str(out))
     with show_progress() as progress, open_source(extractor) as source:
         files = scan_folder(images).images
