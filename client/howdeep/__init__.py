@@ -34,6 +34,10 @@ _MODULES = {
 }
 
 
+def __dir__() -> list[str]:
+    return __all__
+
+
 def __getattr__(name: str) -> Any:
     # Imported on first use, so that `howdeep --help` stays quick.
     if name not in _MODULES:

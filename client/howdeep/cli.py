@@ -28,11 +28,22 @@ COMMANDS = {
     "serve": ("serve:app", "Start the extractor or the analysis service."),
 }
 
+
+def _shown_default(value: object) -> str | None:
+    """As it would be typed. None shows no default."""
+    if isinstance(value, bool):
+        return "on" if value else "off"
+    parts = value if isinstance(value, tuple) else [value]
+    return ",".join(str(part) for part in parts if part is not None) or None
+
+
 app = App(
     name="howdeep",
     help="Which layer of a neural network sees images the way people do?",
     version=__version__,
-    default_parameter=Parameter(negative_iterable=(), negative_none=()),
+    default_parameter=Parameter(
+        negative_iterable=(), negative_none=(), show_default=_shown_default
+    ),
 )
 for position, (name, (target, summary)) in enumerate(COMMANDS.items()):
     app.command(f"howdeep.commands.{target}", name=name, help=summary, sort_key=position)

@@ -8,7 +8,7 @@ from cyclopts import Parameter
 
 from howdeep import analyzing
 from howdeep.commands.flags import ExtractorUrl, Flattened
-from howdeep.commands.terminal import print_table, show_progress, stdout
+from howdeep.commands.terminal import print_prose, print_table, show_progress, stdout
 from howdeep_proto.analysis_folder import REPORT, Analysis, read_analysis
 from howdeep_proto.options.analysis import CurveOptions, QuestionOptions
 from howdeep_proto.options.features import Preprocessing
@@ -64,7 +64,7 @@ def analyze(
             progress=progress,
             **options,
         )
-    print_analysis(analysis, audit=False)  # It was logged before the network ran.
+    print_analysis(analysis)
 
 
 def report(folder: Path, /) -> None:
@@ -81,9 +81,8 @@ def report(folder: Path, /) -> None:
     print_analysis(read_analysis(folder))
 
 
-def print_analysis(analysis: Analysis, audit: bool = True) -> None:
-    if audit:
-        stdout.print("\n".join(analysis.audit))
+def print_analysis(analysis: Analysis) -> None:
+    """The verdict comes last, where the eye lands. The audit was logged before the network ran."""
     stdout.print()
     print_table(
         ("model", "layer", "accuracy", "rho", "95% interval", "P(peak)", ""),
@@ -100,12 +99,13 @@ def print_analysis(analysis: Analysis, audit: bool = True) -> None:
             for row in analysis.layers.to_dict("records")
         ),
     )
-    for lines in (analysis.results["context"], analysis.notes, [analysis.verdict]):
+    for lines in (analysis.results["context"], analysis.notes):
         if lines:
-            stdout.print("\n" + "\n".join(lines))
+            print_prose("\n" + "\n".join(lines))
+    print_prose(f"\n{analysis.verdict}", "bold")
     if analysis.folder and (analysis.folder / REPORT).exists():
         stdout.print(f"\nReport: {analysis.folder / REPORT}")
 
 
 def _number(value: float, digits: int = 3) -> str:
-    return "n/a" if pd.isna(value) else f"{value:.{digits}f}"
+    return "n/a" if pd.isna(value) else f"{value:z.{digits}f}"

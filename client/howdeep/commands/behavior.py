@@ -5,9 +5,10 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from howdeep.commands.flags import Flattened
-from howdeep.commands.terminal import print_table, show_progress, stderr, stdout
+from howdeep.commands.terminal import print_table, show_progress, stdout
 from howdeep_proto.images.folders import scan_folder, trial_files
 from howdeep_proto.options.trials import TrialOptions
+from howdeep_proto.progress import log
 
 
 def behavior(
@@ -36,7 +37,8 @@ def behavior(
     with show_progress():
         files = scan_folder(images).images if images else None
         read = read_trials(trial_files(*trials), options or TrialOptions(), files)
-    stderr.print("\n".join(read.audit.lines()))
+        for line in read.audit.lines():
+            log.info("%s", line)
     summary = summarise_behavior(read)
     if json:
         print(

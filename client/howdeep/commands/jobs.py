@@ -53,7 +53,7 @@ def fetch(job: str, /, *, out: Path, server: Server = _THIS_MACHINE) -> None:
     ):
         client.follow(job, progress)
         client.fetch(job, draft)
-    print_analysis(read_analysis(out), audit=False)
+    print_analysis(read_analysis(out))
 
 
 @app.command

@@ -52,7 +52,13 @@ def add(name: str, weights: Path, /, *, like: str) -> None:
 
 @app.command
 def remove(name: str, /) -> None:
-    """Delete one of your own models."""
+    """Delete one of your own models.
+
+    Parameters
+    ----------
+    name
+        What --model calls it.
+    """
     from howdeep_extractor.models import own_models
 
     own_models.remove(name, Settings().home)
@@ -64,6 +70,8 @@ def layers(model: str, /, *, size: int | None = None, extractor: ExtractorUrl = 
 
     Parameters
     ----------
+    model
+        A name from `howdeep models`.
     size
         The side of the input in pixels, for models that allow another than their own.
     """

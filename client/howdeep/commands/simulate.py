@@ -65,29 +65,42 @@ def simulate(
     out
         The trial table to write, as CSV.
     """
+    refuse_to_replace(out, _holds_only_simulated_trials)
+    with new_file(out) as draft, show_progress() as progress:
+        readout = ReadoutOptions.checked(group_pattern=group_pattern)
+        split = split_stimuli(images, target, readout, progress)
+        spec, simulation = _spec(model, pixels, layer), simulation or Simulation()
+        summary = write_trials(draft, split, spec, participants, simulation, extractor, progress)
+    stdout.print(f"{summary} Wrote {out}")
+
+
+def write_trials(
+    path: Path,
+    split: "Split",
+    spec: FeatureSpec,
+    participants: int,
+    simulation: Simulation,
+    extractor: str | None,
+    progress: Progress,
+) -> str:
+    """Of observers who rely on the one layer of `spec`. Returns how they did, in words."""
     from howdeep_analysis.simulation.planting import plant
     from howdeep_analysis.simulation.power import check_plan, simulate_study
 
-    refuse_to_replace(out, _holds_only_simulated_trials)
-    simulation = simulation or Simulation()
-    with new_file(out) as draft, show_progress() as progress:
-        readout = ReadoutOptions.checked(group_pattern=group_pattern)
-        split = _split(images, target, readout, progress)
-        check_plan(split, participants, simulation)
-        with open_source(extractor) as source:
-            spec = _spec(model, pixels, layer)
-            planted = plant(source, spec, split, simulation.seed, 1, Settings(), progress).readout
-        trials = simulate_study(split, planted.margins, participants, simulation)
-        trials.insert(2, "label", trials["image"].map({i.name: i.label for i in split.images}))
-        answers = trials.pop("choice")
-        if split.named:
-            trials.insert(3, "response", answers.map(dict(enumerate(split.named))))
-        trials["timeout"] = trials["correct"].isna()
-        write_csv(trials.astype({"correct": "Int8", "rt_ms": "Int32", "timeout": "int8"}), draft)
-    stdout.print(
-        f"{participants} simulated observers who rely on {layer} of {model} did {len(trials):,} "
-        f"trials and got {trials['correct'].mean():.1%} right. "
-        f"Their readout of it gets {planted.accuracy:.1%}. Wrote {out}"
+    check_plan(split, participants, simulation)
+    with open_source(extractor) as source:
+        planted = plant(source, spec, split, simulation.seed, 1, Settings(), progress).readout
+    trials = simulate_study(split, planted.margins, participants, simulation)
+    trials.insert(2, "label", trials["image"].map({i.name: i.label for i in split.images}))
+    answers = trials.pop("choice")
+    if split.named:
+        trials.insert(3, "response", answers.map(dict(enumerate(split.named))))
+    trials["timeout"] = trials["correct"].isna()
+    write_csv(trials.astype({"correct": "Int8", "rt_ms": "Int32", "timeout": "int8"}), path)
+    return (
+        f"{participants} simulated observers who rely on {spec.layers[0]} of {spec.model} did "
+        f"{len(trials):,} trials and got {trials['correct'].mean():.1%} right. "
+        f"Their readout of it gets {planted.accuracy:.1%}."
     )
 
 
@@ -125,7 +138,7 @@ def power(
         raise InputError(f"--participants must be like 10,20,40, not {participants!r}.") from None
     with show_progress() as progress:
         readout = ReadoutOptions.checked(group_pattern=group_pattern)
-        split = _split(images, target, readout, progress)
+        split = split_stimuli(images, target, readout, progress)
         for size in sizes:
             check_plan(split, size, plan)
         with open_source(extractor) as source:
@@ -173,7 +186,9 @@ def power(
     )
 
 
-def _split(folder: Path, target: str, options: ReadoutOptions, progress: Progress) -> "Split":
+def split_stimuli(
+    folder: Path, target: str, options: ReadoutOptions, progress: Progress
+) -> "Split":
     from howdeep_analysis.scoring.split import LabelledImages, split_images
     from howdeep_analysis.scoring.stored import readout_memo
 

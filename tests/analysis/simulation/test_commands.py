@@ -99,7 +99,9 @@ def test_bad_input_writes_nothing(command, message, drawings, tmp_path):
 
 def test_demo_finds_its_layer_and_runs_twice(tmp_path):
     folder = tmp_path / "howdeep-demo"
-    said = processes.howdeep("demo", cwd=tmp_path).stdout
+    done = processes.howdeep("demo", cwd=tmp_path)
+    said = done.stdout
+    assert (said + done.stderr).count("howdeep-demo") == 1 and "Wrote" not in said + done.stderr
     assert demo.NOTICE in said and "Report: howdeep-demo/analysis/report.html" in said
     assert "no person took part" in (folder / "analysis" / "report.html").read_text()
     first = read_analysis(folder / "analysis")
