@@ -14,6 +14,8 @@ ENV PATH=/opt/howdeep/bin:$PATH
 RUN --mount=type=cache,target=/root/.cache/pip pip install -c constraints.txt .
 
 RUN useradd --uid 10001 --create-home howdeep && install -d -o howdeep -g howdeep /data
+# Lets HOWDEEP_PUBLISHED_ON, in place of --host, decide whether a key is needed.
+RUN touch /etc/howdeep-image
 USER 10001
 WORKDIR /data
 ENV HOWDEEP_HOME=/data \

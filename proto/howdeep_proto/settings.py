@@ -39,7 +39,7 @@ class Settings(BaseSettings):
     allowed_hosts: Annotated[Names, NoDecode] = ()
     """Names besides localhost under which a service may be addressed."""
     published_on: str | None = None
-    """In a container: the address of the host on which its port is published."""
+    """In howdeep's container image: the address of the host on which its port is published."""
 
     extractor_url: str | None = None
     database_url: SecretStr | None = None

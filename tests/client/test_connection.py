@@ -44,6 +44,12 @@ def test_only_an_outage_spends_patience(scripted, troubles):
     assert scripted(*troubles, (200, "done", 0)).json("GET", "/work") == "done"
 
 
+def test_a_wait_is_explained_once(scripted, caplog):
+    scripted(*[(429, {"detail": "No room."}, 0)] * 3, (200, "done", 0)).json("GET", "/work")
+    [said] = caplog.messages
+    assert said.startswith("Waiting for http://127.0.0.1") and said.endswith("busy: No room.")
+
+
 def test_patience_runs_out(scripted):
     with pytest.raises(UnavailableError, match=r"Can't reach .*\(closing\)"):
         scripted((503, {"detail": "closing"}, 0)).json("GET", "/work")

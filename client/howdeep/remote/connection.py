@@ -10,10 +10,12 @@ from pydantic import SecretStr
 
 from howdeep_proto.errors import HowdeepError, InputError, NotFoundError, UnavailableError
 from howdeep_proto.progress import log
+from howdeep_proto.server.addresses import is_loopback
 
 _BUSY_STATUS, _OUTAGE_STATUSES = 429, (502, 503, 504)
 _FIRST_CONTACT_PATIENCE_S = 3
 """An address that never answered is more likely mistyped than restarting."""
+_REMINDER_S = 60
 
 
 class Connection:
@@ -26,12 +28,8 @@ class Connection:
         self.url = url if "://" in url else f"http://{url}"
         self._service, self._patience_s = service, patience_s
         self._has_answered = False
-        key = {b"Authorization": f"Bearer {api_key.get_secret_value()}".encode()} if api_key else {}
-        timeout = httpx.Timeout(1800, connect=10)  # A request may wait for weights to download.
-        try:
-            self._client = httpx.Client(base_url=self.url, headers=key, timeout=timeout)
-        except httpx.InvalidURL as error:
-            raise InputError(f"{url!r} is not a URL such as http://gpu-box:8000.") from error
+        self._quiet_until = 0.0
+        self._client = _open_client(self.url, api_key)
 
     def request(self, method: str, path: str, **arguments: Any) -> httpx.Response:
         """A successful reply. Takes the arguments of `httpx.Client.request`."""
@@ -77,6 +75,9 @@ class Connection:
         except httpx.TransportError as error:
             raise UnavailableError(str(error) or type(error).__name__) from error
         self._has_answered = True
+        if reply.status_code == _BUSY_STATUS and time.monotonic() >= self._quiet_until:
+            self._quiet_until = time.monotonic() + _REMINDER_S
+            log.warning("Waiting for %s, which is busy: %s", self.url, _message(reply))
         if reply.status_code in _OUTAGE_STATUSES:
             raise UnavailableError(_message(reply))
         return reply
@@ -93,6 +94,28 @@ class Connection:
             )
         if state.attempt_number == 1 and self._has_answered:
             log.warning("Lost %s (%s); trying again.", self.url, error)
+
+
+def _open_client(url: str, api_key: SecretStr | None) -> httpx.Client:
+    """Only HTTPS to another machine may go through a proxy, which then can't read the key."""
+    try:
+        address = httpx.URL(url)
+    except httpx.InvalidURL as error:
+        raise InputError(f"{url!r} is not a URL such as http://gpu-box:8000.") from error
+    is_direct = address.scheme != "https" or is_loopback(address.host)
+    key = {b"Authorization": f"Bearer {api_key.get_secret_value()}".encode()} if api_key else {}
+    try:
+        return httpx.Client(
+            base_url=address,
+            headers=key,
+            timeout=httpx.Timeout(1800, connect=10),  # A request may wait for weights to download.
+            transport=httpx.HTTPTransport() if is_direct else None,
+        )
+    except (ValueError, httpx.InvalidURL) as error:
+        raise InputError(
+            f"The proxy settings can't be used ({error}). Mend HTTPS_PROXY, HTTP_PROXY, ALL_PROXY "
+            "or NO_PROXY."
+        ) from error
 
 
 def error_for(status: int, message: str) -> HowdeepError:

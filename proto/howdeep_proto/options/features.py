@@ -24,6 +24,8 @@ def _units(value: Any, validate: Callable[[Any], Any]) -> Any:
 
 def _hex_colour(colour: str) -> str:
     red, green, blue = (min(level, 255) for level in ImageColor.getrgb(colour)[:3])
+    if min(red, green, blue) < 0:
+        raise ValueError(f"{colour!r} is no colour: a percentage is over 100")
     return f"#{red:02x}{green:02x}{blue:02x}"
 
 

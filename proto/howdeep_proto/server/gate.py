@@ -1,7 +1,7 @@
 """Decides who gets in, before a byte of the body is read."""
 
 import asyncio
-import ipaddress
+import base64
 import secrets
 from urllib.parse import urlsplit
 
@@ -10,22 +10,19 @@ from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from howdeep_proto import errors, limits
+from howdeep_proto.server.addresses import is_loopback
 from howdeep_proto.settings import Settings
 
 PROBE_PATHS = ("/health", "/ready")
-_ADVICE = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}
+_ADVICE = {
+    401: {"WWW-Authenticate": 'Basic realm="howdeep", charset="UTF-8"'},  # Browsers then prompt.
+    429: {"Retry-After": "1"},
+}
 
 
 def error_reply(status: int, message: str) -> JSONResponse:
     text = message.encode(errors="backslashreplace").decode()
     return JSONResponse({"detail": text}, status, _ADVICE.get(status))
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 def _giving_up_on_silence(receive: Receive) -> Receive:
@@ -45,6 +42,29 @@ def _giving_up_on_silence(receive: Receive) -> Receive:
     return receive_in_time
 
 
+def _check_site(method: str, headers: Headers) -> None:
+    """Keeps other sites' pages out: they can reach localhost, and the browser adds the key."""
+    origin = headers.get("origin")
+    if origin is not None and origin.lower().partition("://")[2] != headers.get("host", "").lower():
+        raise errors.ForbiddenError(f"Requests from the web page {origin!r} are refused.")
+    # A page's images, scripts and frames are fetched with no Origin.
+    is_foreign = headers.get("sec-fetch-site") in ("cross-site", "same-site")
+    follows_link = method == "GET" and headers.get("sec-fetch-dest") == "document"
+    if is_foreign and not follows_link:
+        raise errors.ForbiddenError("Requests from other sites' pages are refused.")
+
+
+def _offered_key(authorization: str) -> bytes:
+    """A bearer token, or the password of HTTP Basic under any user name."""
+    scheme, _, credentials = authorization.encode("latin-1").partition(b" ")
+    if scheme.lower() == b"basic":
+        try:
+            return base64.b64decode(credentials).partition(b":")[2]
+        except ValueError:
+            return b""
+    return credentials if scheme.lower() == b"bearer" else b""
+
+
 class Gate:
     """ASGI middleware: Host, Origin, key, body size, and a bound on requests that carry work."""
 
@@ -58,7 +78,8 @@ class Gate:
             return await self._app(scope, receive, send)
         headers = Headers(scope=scope)
         try:
-            self._check_address(headers)
+            _check_site(scope["method"], headers)
+            self._check_host(headers)
             if scope["path"] not in PROBE_PATHS:
                 self._check_key(headers)
             if scope["method"] == "POST" and scope["query_string"]:
@@ -73,11 +94,9 @@ class Gate:
             if size is not None:
                 self._open_bodies.remove(size)
 
-    def _check_address(self, headers: Headers) -> None:
-        """Keeps web pages out: they can post to localhost, or point a name of theirs at it."""
-        host, origin = headers.get("host", "").lower(), headers.get("origin")
-        if origin is not None and origin.lower().partition("://")[2] != host:
-            raise errors.ForbiddenError(f"Requests from the web page {origin!r} are refused.")
+    def _check_host(self, headers: Headers) -> None:
+        """A site can point a name of its own at localhost, and is then no other site."""
+        host = headers.get("host", "").lower()
         allowed = [name.lower() for name in self._settings.allowed_hosts]
         if self._settings.api_key and (not allowed or "*" in allowed):
             return  # A page that borrows a name still lacks the key.
@@ -91,12 +110,12 @@ class Gate:
     def _check_key(self, headers: Headers) -> None:
         if self._settings.api_key is None:
             return
-        scheme, _, key = headers.get("authorization", "").encode("latin-1").partition(b" ")
-        expected = self._settings.api_key.get_secret_value().encode()
-        if scheme.lower() != b"bearer" or not secrets.compare_digest(key, expected):
+        key = _offered_key(headers.get("authorization", ""))
+        if not secrets.compare_digest(key, self._settings.api_key.get_secret_value().encode()):
             fault = "The key is wrong" if key else "This service needs its key"
             raise errors.UnauthorizedError(
-                f"{fault}: set HOWDEEP_API_KEY, or send the header 'Authorization: Bearer KEY'."
+                f"{fault}: set HOWDEEP_API_KEY, or send the header 'Authorization: Bearer KEY'. "
+                "In a browser, give it as the password, under any user name."
             )
 
     def _admit(self, headers: Headers) -> int:

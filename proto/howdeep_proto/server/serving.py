@@ -1,8 +1,10 @@
 """What every howdeep service has: the gate, error replies, health routes, metrics, start-up."""
 
 import logging
+import mimetypes
 import socket
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import uvicorn
@@ -16,11 +18,15 @@ from howdeep_proto import __version__, limits
 from howdeep_proto.errors import HowdeepError, InputError, UnavailableError, validation_message
 from howdeep_proto.message import Message
 from howdeep_proto.progress import log
-from howdeep_proto.server.gate import Gate, error_reply, is_loopback
+from howdeep_proto.server.addresses import is_loopback
+from howdeep_proto.server.gate import Gate, error_reply
 from howdeep_proto.server.monitoring import Monitor
+from howdeep_proto.server.pages import StartPage, add_pages, to_docs
 from howdeep_proto.settings import Settings
 
 DRAIN_S = 120
+IMAGE_MARK = Path("/etc/howdeep-image")
+"""Made by the Dockerfile. Only there does a port that listens everywhere stay out of reach."""
 _NO_TELEMETRY: Any = {"auto_configure": False, "tracing": False, "metrics": False, "logs": False}
 
 
@@ -39,6 +45,7 @@ def service_app(
     settings: Settings,
     is_ready: Callable[[], bool],
     lifespan: Lifespan[FastAPI] | None = None,
+    start_page: StartPage = to_docs,
 ) -> FastAPI:
     """An app to which a service adds its own routes."""
     app = bare_app(
@@ -53,10 +60,7 @@ def service_app(
     )
     app.add_middleware(Gate, settings=settings)
     app.add_middleware(Monitor)
-
-    @app.get("/", include_in_schema=False)
-    async def index() -> dict[str, str]:
-        return {"service": title, "version": __version__, "routes": "/openapi.json"}
+    add_pages(app, start_page)
 
     @app.get("/health", summary="Whether the process is alive")
     async def health() -> Status:
@@ -77,6 +81,9 @@ def service_app(
 
 def bare_app(**arguments: Any) -> FastAPI:
     """Sends no telemetry, and gives every refusal as `{"detail": "one line"}`."""
+    # Windows' registry may call scripts plain text, and browsers then refuse them.
+    for suffix, kind in mimetypes.MimeTypes().types_map[True].items():
+        mimetypes.add_type(kind, suffix)
     app = FastAPI(telemetry=_NO_TELEMETRY, **arguments)
 
     @app.exception_handler(HowdeepError)
@@ -92,12 +99,17 @@ def bare_app(**arguments: Any) -> FastAPI:
 
 def checked_settings(host: str, port: int) -> Settings:
     settings = Settings()
-    reachable_at = settings.published_on or host
-    if settings.api_key is None and not is_loopback(reachable_at.strip("[]")):
-        raise InputError(
-            f"Refusing to serve on {reachable_at} without a key. Set HOWDEEP_API_KEY to a long "
-            "random text, or serve on 127.0.0.1."
-        )
+    published_on = settings.published_on
+    if published_on and IMAGE_MARK.exists():
+        reachable_at = [published_on]
+    else:
+        reachable_at = [host, published_on or host]
+    for address in reachable_at:
+        if settings.api_key is None and not is_loopback(address):
+            raise InputError(
+                f"Refusing to serve on {address} without a key. Set HOWDEEP_API_KEY to a long "
+                "random text, or serve on 127.0.0.1."
+            )
     require_free_port(host, port)
     return settings
 

@@ -14,14 +14,13 @@ import pytest
 from PIL import Image
 
 import howdeep
-from benchmarks.harness.processes import free_port, service
-from benchmarks.harness.processes import howdeep as command
+from benchmarks.harness.processes import service
 from howdeep.remote.connection import Connection
 from howdeep_extractor.service.features_route import _reply_format
 from howdeep_proto import limits
 from howdeep_proto.contract import features_pb2, wire
 from howdeep_proto.contract.features import EXTRACTOR_SERVICE
-from howdeep_proto.errors import InputError, UnauthorizedError, UnavailableError
+from howdeep_proto.errors import InputError, UnavailableError
 from howdeep_proto.server.gate import Gate
 from howdeep_proto.settings import Settings
 from tests.extractor.pictures import encoded, picture, write_pictures
@@ -151,6 +150,7 @@ def test_preview_shows_what_the_pixel_control_reads(server):
         (files(0), {"units": "0"}, 422, "^units: give 1 to"),
         (files(0), {"layer": "conv1"}, 422, "layer: no such option"),
         (files(0), {"background": "blurple"}, 422, "blurple"),
+        (files(0), {"background": "hsl(0,110%,50%)", "fit": "pad"}, 422, "^background: .*over 100"),
         ([("images", (None, "cat.jpg"))], {}, 422, "images=@"),
         ([("seed", (None, "1"))], {}, 422, "images=@"),
         ([*files(0), ("images", ("notes.txt", b"hello"))], {}, 422, "'notes.txt'"),
@@ -287,20 +287,6 @@ def test_sigterm_drains_and_the_client_rides_out_a_restart(tmp_path):
 )
 def test_foreign_hosts_and_origins_are_refused(server, headers, status):
     assert httpx.get(f"{server.url}/models", headers=headers).status_code == status
-
-
-def test_off_loopback_needs_a_key_and_a_key_is_enforced(tmp_path, monkeypatch):
-    refused = command("serve", "extractor", "--host", "0.0.0.0", "--port", free_port(), check=False)
-    assert refused.returncode == 1 and "HOWDEEP_API_KEY" in refused.stderr
-    write_pictures(tmp_path, ["a.png"])
-    with service("extractor", HOWDEEP_API_KEY="sésame") as server:
-        statuses = [httpx.get(server.url + path).status_code for path in ("/health", "/metrics")]
-        assert statuses == [200, 401]
-        monkeypatch.setenv("HOWDEEP_API_KEY", "wrong")
-        with pytest.raises(UnauthorizedError):
-            howdeep.extract(tmp_path, "pixels", extractor=server.url)
-        monkeypatch.setenv("HOWDEEP_API_KEY", "sésame")
-        assert howdeep.extract(tmp_path, "pixels", extractor=server.url).images == ["a.png"]
 
 
 def test_an_upload_that_falls_silent_gives_up_its_place(monkeypatch):

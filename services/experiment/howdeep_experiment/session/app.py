@@ -16,7 +16,7 @@ from howdeep_proto.files.text import decode, read_bytes
 from howdeep_proto.limits import MEGABYTE
 from howdeep_proto.options.experiment import PageOptions, TaskOptions
 from howdeep_proto.progress import log
-from howdeep_proto.server.gate import is_loopback
+from howdeep_proto.server.addresses import is_loopback
 from howdeep_proto.server.serving import bare_app, require_free_port, run
 
 MAX_BODY_BYTES = 2 * MEGABYTE

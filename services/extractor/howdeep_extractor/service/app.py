@@ -8,7 +8,7 @@ from typing import Annotated
 from anyio.to_thread import current_default_thread_limiter
 from fastapi import FastAPI, Form, Query, Response, UploadFile
 from PIL import Image
-from pydantic import Field
+from pydantic import ConfigDict, Field
 
 from howdeep_extractor.extractor import Extractor
 from howdeep_extractor.service.features_route import MULTIPART, add_features_route, read_upload
@@ -18,6 +18,7 @@ from howdeep_proto.errors import InputError
 from howdeep_proto.images.pixels import network_input
 from howdeep_proto.message import Message, Seed
 from howdeep_proto.options.features import FeatureSpec, InputSize, Preprocessing
+from howdeep_proto.server.pages import blank_without_default
 from howdeep_proto.server.serving import service_app
 from howdeep_proto.settings import Settings
 
@@ -41,6 +42,8 @@ class TrainingImages(Message):
 
 
 class PreviewForm(Preprocessing):
+    model_config = ConfigDict(json_schema_extra=blank_without_default)
+
     image: UploadFile
     model: str = Field(max_length=200)
 

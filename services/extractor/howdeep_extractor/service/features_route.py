@@ -10,7 +10,7 @@ from typing import Annotated, Any
 from fastapi import Depends, FastAPI, Form, Request, Response, UploadFile
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import StreamingResponse
-from pydantic import Field, model_validator
+from pydantic import ConfigDict, Field, model_validator
 
 from howdeep_extractor import metrics
 from howdeep_extractor.extractor import Extractor
@@ -24,6 +24,7 @@ from howdeep_proto.feature_files.writing import Rows, write_npz_batch
 from howdeep_proto.images.folders import check_file_size
 from howdeep_proto.options.features import FeatureSpec
 from howdeep_proto.server.monitoring import CLIENT_GONE
+from howdeep_proto.server.pages import blank_without_default
 
 MULTIPART = "multipart/form-data"
 
@@ -32,6 +33,8 @@ _JSON_GROWTH = 3
 
 
 class FeaturesForm(FeatureSpec):
+    model_config = ConfigDict(json_schema_extra=blank_without_default)
+
     images: list[UploadFile] = Field(default_factory=list)
     """The files; repeat the field."""
     digests: str = Field(default="", pattern=r"^([0-9a-f]{64}(,[0-9a-f]{64})*)?$")
