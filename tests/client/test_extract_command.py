@@ -14,8 +14,8 @@ from benchmarks.harness.photos import write_photos
 from benchmarks.harness.processes import HOWDEEP
 from benchmarks.harness.processes import howdeep as command
 from benchmarks.memory import peak_megabytes
-from howdeep_extractor.engines.chain_engine import ChainEngine
 from howdeep_extractor.engines.choice import find_device
+from howdeep_extractor.engines.fused_engine import FusedEngine
 from howdeep_proto.errors import InputError
 from howdeep_proto.images.folders import scan_folder
 from tests.extractor.pictures import write_pictures
@@ -91,9 +91,9 @@ def test_skip_bad_lists_what_it_left_out(folder, tmp_path):
 
 
 def test_a_value_that_is_not_finite_is_never_returned_or_cached(folder, monkeypatch):
-    run = ChainEngine.run
+    run = FusedEngine.run
     with monkeypatch.context() as patch:
-        patch.setattr(ChainEngine, "run", lambda *given: [rows + np.inf for rows in run(*given)])
+        patch.setattr(FusedEngine, "run", lambda *given: [rows + np.inf for rows in run(*given)])
         with pytest.raises(InputError, match=r"The image '.+' overflows the network"):
             howdeep.extract(folder, "untrained:alexnet:7", "conv1")
     assert np.isfinite(howdeep.extract(folder, "untrained:alexnet:7", "conv1")["conv1"]).all()

@@ -7,7 +7,7 @@ import torch
 import torchvision
 from safetensors.torch import load_file, save_file
 
-from howdeep_extractor.engines import stages
+from howdeep_extractor.engines import fused_steps
 from howdeep_extractor.engines.choice import open_engine
 from howdeep_extractor.models import weights
 from howdeep_extractor.models.catalogue import find_network
@@ -85,10 +85,12 @@ def network_and_truth(request, home, tmp_path_factory):
     weights.fetch.cache_clear()
 
 
-@pytest.mark.parametrize("engine_name", ["onnx", "torch"])
+@pytest.mark.parametrize("engine_name", ["fused", "torch"])
 def test_every_layer_matches_plain_torch_whatever_the_batch(network_and_truth, engine_name):
     network, truth = network_and_truth
-    engine = open_engine(network, Settings(engine=engine_name), "cpu", other_modules=False)
+    engine = open_engine(
+        network, Settings(engine=engine_name.replace("fused", "auto")), "cpu", other_modules=False
+    )
     assert engine.name == engine_name
     layers = network.outline.defaults
     assert len(layers) == {"vgg16": 15, "vgg19": 18, "alexnet": 7}[network.name]
@@ -119,7 +121,5 @@ def test_the_cpu_path_is_bit_identical_across_batches_and_stops_early(home, monk
         for part, whole in zip(engine.run(pixels[start:end], taps), together, strict=True):
             assert np.array_equal(part, whole[start:end])
 
-    ran, run = [], stages.Stage.run
-    monkeypatch.setattr(stages.Stage, "run", lambda self, x: ran.append(self.name) or run(self, x))
-    engine.run(pixels[:1], taps[:2])
-    assert ran == ["conv1", "pool1", "conv2"]
+    monkeypatch.setattr(fused_steps.kernels, "multiply", None)
+    assert np.array_equal(engine.run(pixels[:1], taps[:5])[4], together[4][:1])

@@ -4,6 +4,7 @@ import ctypes
 import sys
 
 from howdeep_extractor.engines.engine import Engine, PixelEngine
+from howdeep_extractor.engines.fused_engine import FusedEngine
 from howdeep_extractor.engines.gabor_engine import GaborEngine
 from howdeep_extractor.models.architectures import ChainArchitecture, GaborControl, PixelControl
 from howdeep_extractor.models.networks import Network
@@ -51,10 +52,8 @@ def open_engine(network: Network, settings: Settings, device: str, other_modules
         return GaborEngine()
     note = None
     if settings.engine == "onnx" or (settings.engine == "auto" and device == "cpu"):
-        if isinstance(network.architecture, ChainArchitecture) and device == "cpu":
-            from howdeep_extractor.engines.chain_engine import ChainEngine
-
-            return ChainEngine(network.architecture.chain, network)
+        if isinstance(network.architecture, ChainArchitecture) and settings.engine == "auto":
+            return FusedEngine(network.architecture.chain, network)
         from howdeep_extractor.engines.exported_engine import ExportedEngine, ExportError
 
         note = "torch serves because the ONNX graph holds only the default layers"

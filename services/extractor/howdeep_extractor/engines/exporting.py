@@ -8,9 +8,10 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from howdeep_extractor.engines.graph_builder import OPSET
 from howdeep_extractor.models.networks import Network
 from howdeep_extractor.models.watching import Watched, module_call
+
+OPSET = 20
 
 _EXPORTER_LOCK = threading.Lock()  # The exporter has global state.
 

@@ -4,7 +4,6 @@ import os
 from pathlib import Path
 from typing import TypeAlias
 
-from howdeep_extractor.models.weights import Weights
 from howdeep_proto.errors import MissingDependencyError
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Read once, on import.
@@ -21,22 +20,16 @@ _ARENA = ort.OrtMemoryInfo(
 ort.create_and_register_allocator(_ARENA, ort.OrtArenaCfg(0, -1, -1, -1))
 
 
-def open_session(
-    model: bytes, device: str = "cpu", weights: Weights | None = None, folder: Path | None = None
-) -> Session:
-    """Tensors that the model marks as external are in `weights`, or in files in `folder`."""
+def open_session(model: bytes, device: str, folder: Path) -> Session:
+    """Tensors that the model marks as external are in files in `folder`."""
     options = ort.SessionOptions()
     options.log_severity_level = 3
     # Each core runs a batch of its own, which beats sharing one batch: nobody waits or spins.
     options.intra_op_num_threads = 1
     options.add_session_config_entry("session.use_env_allocators", "1")
     options.add_session_config_entry("session.use_device_allocator_for_initializers", "1")
-    if weights:
-        values = [ort.OrtValue.ortvalue_from_numpy(array) for array in weights.values()]
-        options.add_external_initializers(list(weights), values)
-    if folder:
-        entry = "session.model_external_initializers_file_folder_path"
-        options.add_session_config_entry(entry, str(folder))
+    entry = "session.model_external_initializers_file_folder_path"
+    options.add_session_config_entry(entry, str(folder))
     provider, settings = "CPUExecutionProvider", {}
     if device != "cpu":
         provider = "CUDAExecutionProvider"
