@@ -54,6 +54,10 @@ class UnavailableError(HowdeepError):
     status = 503
 
 
+class OutOfMemoryError(UnavailableError, MemoryError):
+    """No fault of the input, so `skip_bad` must not pass over it."""
+
+
 def listing(names: Iterable[object], most: int = 5) -> str:
     """`'a', 'b' and 3 more`. Quoting keeps users' text on one line."""
     quoted = [repr(str(name)) for name in names]

@@ -5,6 +5,8 @@ import io
 import numpy as np
 from PIL import Image
 
+from howdeep_proto.images.pixels import decoded
+
 
 def picture(seed, size=(96, 64)):
     cells = np.random.default_rng(seed).integers(0, 256, (12, 12, 3), np.uint8)
@@ -15,6 +17,11 @@ def encoded(image, format="PNG", **options):
     file = io.BytesIO()
     image.save(file, format, **options)
     return file.getvalue()
+
+
+def decode(*arguments):
+    with decoded(*arguments) as image:
+        return image.copy()
 
 
 def write_pictures(folder, names, first_seed=0, size=(96, 64)):

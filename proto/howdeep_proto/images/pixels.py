@@ -2,14 +2,17 @@
 
 import io
 import warnings
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 
 import numpy as np
 import PIL
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageOps
 
-from howdeep_proto.errors import HowdeepError, InputError, TooLargeError
-from howdeep_proto.limits import MAX_IMAGE_PIXELS
+from howdeep_proto.errors import HowdeepError, InputError, OutOfMemoryError, TooLargeError
+from howdeep_proto.images.decoding_memory import bytes_to_decode, room_for
+from howdeep_proto.limits import MAX_IMAGE_PIXELS, MAX_IMAGE_SIDE
 from howdeep_proto.options.features import InputFormat, Preprocessing
 
 DECODER_VERSION = f"1/pillow-{PIL.__version__}"
@@ -20,6 +23,8 @@ Pixels = NDArray[np.uint8]
 # Without this list Pillow hands EPS files to Ghostscript.
 _FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP", "GIF", "PPM")
 _WHITE_IS_ZERO = 0
+_MOST_BYTES_TO_OPEN_WEBP = 8 * MAX_IMAGE_PIXELS
+"""libwebp sets two canvases aside before it tells their size."""
 
 # Our own limit is lower and is an error.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
@@ -37,45 +42,83 @@ class BadImage(Exception):
 
 def network_input(data: bytes, name: str, options: Preprocessing, format: InputFormat) -> Pixels:
     """(size, size, 3): exactly what the network gets, before its normalisation."""
-    return np.asarray(prepare(decode(data, name, options.background), options, format))
+    with decoded(data, name, options.background) as image:
+        return np.asarray(prepare(image, options, format))
 
 
 def unnamed_input(data: bytes, options: Preprocessing, format: InputFormat) -> Pixels:
     """As `network_input`, but raises `BadImage`."""
-    return np.asarray(prepare(_decode(data, options.background), options, format))
+    with _decoded(data, options.background) as image:
+        return np.asarray(prepare(image, options, format))
 
 
-def decode(data: bytes, name: str, background: str = "#ffffff") -> Image.Image:
-    """The first frame as upright 8-bit RGB, with transparency laid on `background`."""
+@contextmanager
+def decoded(data: bytes, name: str, background: str = "#ffffff") -> Iterator[Image.Image]:
+    """The first frame as upright 8-bit RGB, with transparency laid on `background`.
+
+    It counts against the process's bound on decoding, and is closed when the block ends.
+    """
     try:
-        return _decode(data, background)
+        with _decoded(data, background) as image:
+            yield image
     except BadImage as fault:
         raise fault.named(name) from fault
 
 
-def _decode(data: bytes, background: str) -> Image.Image:
+@contextmanager
+def _decoded(data: bytes, background: str) -> Iterator[Image.Image]:
     try:
-        image: Image.Image = Image.open(io.BytesIO(data), formats=_FORMATS)
-        if image.width * image.height > MAX_IMAGE_PIXELS:
-            raise Image.DecompressionBombError
-        _rescale_transparent_colour(image, data)
-        image.load()
-        ImageOps.exif_transpose(image, in_place=True)
-        if image.mode == "F" or image.mode.startswith("I"):
-            image = _to_8_bits(image)
-        if image.has_transparency_data:
-            canvas = Image.new("RGBA", image.size, background)
-            image = Image.alpha_composite(canvas, image.convert("RGBA"))
-        return image if image.mode == "RGB" else image.convert("RGB")
-    except BadImage:
+        with _blaming_the_file(_MOST_BYTES_TO_OPEN_WEBP if data[8:12] == b"WEBP" else 0):
+            stored = Image.open(io.BytesIO(data), formats=_FORMATS)
+            if stored.width * stored.height > MAX_IMAGE_PIXELS or max(stored.size) > MAX_IMAGE_SIDE:
+                raise Image.DecompressionBombError
+        size = bytes_to_decode(stored)
+        with room_for(size), closing(stored):
+            with _blaming_the_file(size):
+                image = _upright_rgb(stored, data, background)
+            with closing(image):
+                yield image
+    except MemoryError as error:
+        raise OutOfMemoryError(
+            "Memory ran out while an image was decoded. Try again with more of it free."
+        ) from error
+
+
+@contextmanager
+def _blaming_the_file(bytes_needed: int) -> Iterator[None]:
+    try:
+        yield
+    except (BadImage, MemoryError):
         raise
     except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
-        reason = f"has over {MAX_IMAGE_PIXELS // 10**6} megapixels. Scale it down."
+        reason = (
+            f"has over {MAX_IMAGE_PIXELS // 10**6} megapixels, or a side of over "
+            f"{MAX_IMAGE_SIDE:,} pixels. Scale it down."
+        )
         raise BadImage(reason, TooLargeError) from error
     except Exception as error:  # Pillow's readers raise nearly any type on a damaged file.
+        # A codec that is refused memory reports damage too. Then this raises MemoryError.
+        np.empty(bytes_needed, np.uint8)
         unknown = "not a JPEG, PNG, TIFF, WebP, BMP, GIF or PNM that can be read"
         cause = unknown if isinstance(error, PIL.UnidentifiedImageError) else error
         raise BadImage(f"can't be decoded ({cause}). Save it again or remove it.") from error
+
+
+def _upright_rgb(stored: Image.Image, data: bytes, background: str) -> Image.Image:
+    """May close `stored`, to free its memory early."""
+    _rescale_transparent_colour(stored, data)
+    stored.load()
+    ImageOps.exif_transpose(stored, in_place=True)
+    if stored.mode == "RGB" and not stored.has_transparency_data:
+        return stored
+    with closing(stored):
+        is_deep = stored.mode == "F" or stored.mode.startswith("I")
+        image = _to_8_bits(stored) if is_deep else stored
+        image = image.convert("RGBA" if image.has_transparency_data else "RGB")
+    if image.mode == "RGBA":
+        image = Image.alpha_composite(Image.new("RGBA", image.size, background), image)
+        return image.convert("RGB")
+    return image
 
 
 def prepare(image: Image.Image, options: Preprocessing, format: InputFormat) -> Image.Image:
@@ -136,10 +179,11 @@ def _to_8_bits(image: Image.Image) -> Image.Image:
             f"has values from {low:g} to {high:g}, so its black and white are unknown. "
             "Save it with 8 or 16 bits, or as floats from 0 to 1."
         )
-    levels = np.rint(values.astype(np.float32) * (255 / white)).clip(0, 255)
+    levels = np.multiply(values, 255 / white, dtype=np.float32)
+    levels = np.rint(levels, out=levels).clip(0, 255, out=levels).astype(np.uint8)
     if tags.get(ExifTags.Base.PhotometricInterpretation) == _WHITE_IS_ZERO:
         levels = 255 - levels
-    grey = Image.fromarray(levels.astype(np.uint8))
+    grey = Image.fromarray(levels)
     if "transparency" in image.info:
         grey.putalpha(Image.fromarray(values != image.info["transparency"]).convert("L"))
     return grey

@@ -7,7 +7,7 @@ import hashlib
 import secrets
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from typing import Any
 
@@ -31,7 +31,7 @@ from howdeep_proto.contract.features import (
 from howdeep_proto.contract.sampling import Tap
 from howdeep_proto.errors import HowdeepError, InputError, suggestion
 from howdeep_proto.images.folders import ImageFile
-from howdeep_proto.images.pixels import DECODER_VERSION, decode, retouch
+from howdeep_proto.images.pixels import DECODER_VERSION, decoded, retouch
 from howdeep_proto.options.features import FeatureSpec
 
 _CPU_BATCH_SIZE, _GPU_BATCH_SIZE = 16, 64
@@ -156,13 +156,15 @@ class WrappedSource:
         for start in range(0, len(images), step):
             tensors, good, failures = [], [], []
             for index, image in enumerate(images[start : start + step], start):
-                try:
-                    picture = decode(image.read(), image.name, spec.background)
-                except HowdeepError as error:
-                    if not skip_bad:
-                        raise
-                    failures.append(Failure(index, image.name, image.known_sha256, str(error)))
-                else:
+                with ExitStack() as held:
+                    try:
+                        opening = decoded(image.read(), image.name, spec.background)
+                        picture = held.enter_context(opening)
+                    except HowdeepError as error:
+                        if not skip_bad or isinstance(error, MemoryError):
+                            raise
+                        failures.append(Failure(index, image.name, image.known_sha256, str(error)))
+                        continue
                     tensors.append(self._input(retouch(picture, spec), image.name))
                     good.append(image)
             names, digests = [it.name for it in good], [it.sha256 for it in good]

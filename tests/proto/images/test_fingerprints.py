@@ -11,8 +11,9 @@ from howdeep_proto.errors import InputError
 from howdeep_proto.images import fingerprints
 from howdeep_proto.images.fingerprints import copy_groups, find_copies, fingerprint
 from howdeep_proto.images.folders import scan_folder
-from howdeep_proto.images.pixels import decode, prepare
+from howdeep_proto.images.pixels import prepare
 from howdeep_proto.options.features import InputFormat, Preprocessing
+from tests.extractor.pictures import decode
 
 
 def as_jpeg(image, quality):

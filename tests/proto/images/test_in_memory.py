@@ -7,8 +7,7 @@ from PIL import Image
 
 from howdeep_proto.errors import InputError
 from howdeep_proto.images.in_memory import gather_images
-from howdeep_proto.images.pixels import decode
-from tests.extractor.pictures import encoded, picture
+from tests.extractor.pictures import decode, encoded, picture
 
 ARRAYS = np.stack([picture(seed) for seed in range(2)])
 TENSORS = torch.tensor(ARRAYS).permute(0, 3, 1, 2)

@@ -10,9 +10,9 @@ from PIL import Image
 from torchvision.transforms import functional
 
 from howdeep_proto.errors import HowdeepError, InputError, TooLargeError
-from howdeep_proto.images.pixels import decode, network_input
+from howdeep_proto.images.pixels import network_input
 from howdeep_proto.options.features import InputFormat, Preprocessing
-from tests.extractor.pictures import encoded, picture
+from tests.extractor.pictures import decode, encoded, picture
 
 COLOUR = picture(0)
 GREY = np.asarray(COLOUR.convert("L"))

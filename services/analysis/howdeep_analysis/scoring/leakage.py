@@ -18,7 +18,7 @@ from howdeep_proto.images.fingerprints import (
     fingerprint,
 )
 from howdeep_proto.images.folders import ImageFile
-from howdeep_proto.images.pixels import DECODER_VERSION, decode
+from howdeep_proto.images.pixels import DECODER_VERSION, decoded
 from howdeep_proto.parallel import map_in_threads
 from howdeep_proto.progress import Progress
 
@@ -115,8 +115,8 @@ def _describe(images: Sequence[ImageFile], memo: Memo, progress: Progress) -> li
         runs[-1].append(digest)
 
     def compute(digest: str) -> list[str]:
-        image = decode(by_digest[digest].read(), by_digest[digest].name)
-        return [fingerprint(image), appearance(image)]
+        with decoded(by_digest[digest].read(), by_digest[digest].name) as image:
+            return [fingerprint(image), appearance(image)]
 
     found: dict[str, list[str]] = {}
     for run in runs:

@@ -12,7 +12,7 @@ from howdeep_experiment.stimuli.stimulus_folder import folder_of
 from howdeep_proto.errors import InputError, TooLargeError
 from howdeep_proto.images.fingerprints import copy_groups, fingerprint
 from howdeep_proto.images.folders import ImageFile
-from howdeep_proto.images.pixels import decode, prepare
+from howdeep_proto.images.pixels import decoded, prepare
 from howdeep_proto.options.experiment import StimulusOptions
 from howdeep_proto.options.features import InputFormat, Preprocessing
 
@@ -53,9 +53,13 @@ class Photograph:
 def treat(photo: Photograph, options: StimulusOptions) -> None:
     """Writes the treated image, and drops the photograph for any fault of its own."""
     try:
-        image = decode(photo.source.read(), photo.source.name)
+        with decoded(photo.source.read(), photo.source.name) as image:
+            _treat_decoded(photo, image, options)
     except (InputError, TooLargeError) as error:
-        return photo.drop("unreadable", str(error))
+        photo.drop("unreadable", str(error))
+
+
+def _treat_decoded(photo: Photograph, image: Image.Image, options: StimulusOptions) -> None:
     photo.fingerprint, photo.shorter_side = fingerprint(image), min(image.size)
     if photo.source.label is None:
         photo.drop("no class", "It lies in no sub-folder.")

@@ -15,7 +15,7 @@ from howdeep_proto.arrays import Flags, Indices
 from howdeep_proto.errors import InputError
 from howdeep_proto.images.fingerprints import copy_groups, fingerprint
 from howdeep_proto.images.folders import ImageFile, folder_labels
-from howdeep_proto.images.pixels import Pixels, decode, network_input
+from howdeep_proto.images.pixels import Pixels, decoded, network_input
 from howdeep_proto.options.finetune import FinetuneOptions
 from howdeep_proto.parallel import map_in_threads
 from howdeep_proto.progress import Progress, log
@@ -80,7 +80,8 @@ def _trainable(network: Network, freeze: str | None, seed: int) -> Trainable:
 
 
 def _fingerprint(image: ImageFile) -> str:
-    return fingerprint(decode(image.read(), image.name))
+    with decoded(image.read(), image.name) as picture:
+        return fingerprint(picture)
 
 
 def validation_split(answers: Indices, groups: Indices, share: float, seed: int) -> Flags:
