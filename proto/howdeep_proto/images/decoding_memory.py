@@ -2,12 +2,14 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from PIL import Image
 
 from howdeep_proto import limits
 
+UNCOUNTED_BYTES = 3 * limits.MEGABYTE
+"""A thread may take this much without asking, which spares small images the locks."""
 _ORDINARY_BYTES = limits.MAX_ORDINARY_DECODING_BYTES // 8
 
 
@@ -48,4 +50,6 @@ def bytes_to_decode(image: Image.Image) -> int:
 
 def room_for(size: int) -> AbstractContextManager[None]:
     """Waits until `size` bytes are free. A thread must not hold two at once."""
+    if size <= UNCOUNTED_BYTES:
+        return nullcontext()
     return (_ORDINARY if size <= _ORDINARY_BYTES else _LARGE).taking(size)

@@ -25,6 +25,10 @@ _FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP", "GIF", "PPM")
 _WHITE_IS_ZERO = 0
 _MOST_BYTES_TO_OPEN_WEBP = 8 * MAX_IMAGE_PIXELS
 """libwebp sets two canvases aside before it tells their size."""
+_TOO_LARGE = (
+    f"has over {MAX_IMAGE_PIXELS // 10**6} megapixels, or a side of over {MAX_IMAGE_SIDE:,} "
+    "pixels. Scale it down."
+)
 
 # Our own limit is lower and is an error.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
@@ -68,40 +72,52 @@ def decoded(data: bytes, name: str, background: str = "#ffffff") -> Iterator[Ima
 @contextmanager
 def _decoded(data: bytes, background: str) -> Iterator[Image.Image]:
     try:
-        with _blaming_the_file(_MOST_BYTES_TO_OPEN_WEBP if data[8:12] == b"WEBP" else 0):
-            stored = Image.open(io.BytesIO(data), formats=_FORMATS)
-            if stored.width * stored.height > MAX_IMAGE_PIXELS or max(stored.size) > MAX_IMAGE_SIDE:
-                raise Image.DecompressionBombError
+        stored = _open(data)
         size = bytes_to_decode(stored)
-        with room_for(size), closing(stored):
-            with _blaming_the_file(size):
-                image = _upright_rgb(stored, data, background)
-            with closing(image):
+        with room_for(size):
+            image = _load(stored, data, background, size)
+            try:
                 yield image
+            finally:
+                image.close()
     except MemoryError as error:
         raise OutOfMemoryError(
             "Memory ran out while an image was decoded. Try again with more of it free."
         ) from error
 
 
-@contextmanager
-def _blaming_the_file(bytes_needed: int) -> Iterator[None]:
+def _open(data: bytes) -> Image.Image:
+    """Reads the header only."""
     try:
-        yield
-    except (BadImage, MemoryError):
-        raise
+        image = Image.open(io.BytesIO(data), formats=_FORMATS)
     except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
-        reason = (
-            f"has over {MAX_IMAGE_PIXELS // 10**6} megapixels, or a side of over "
-            f"{MAX_IMAGE_SIDE:,} pixels. Scale it down."
-        )
-        raise BadImage(reason, TooLargeError) from error
-    except Exception as error:  # Pillow's readers raise nearly any type on a damaged file.
-        # A codec that is refused memory reports damage too. Then this raises MemoryError.
-        np.empty(bytes_needed, np.uint8)
-        unknown = "not a JPEG, PNG, TIFF, WebP, BMP, GIF or PNM that can be read"
-        cause = unknown if isinstance(error, PIL.UnidentifiedImageError) else error
-        raise BadImage(f"can't be decoded ({cause}). Save it again or remove it.") from error
+        raise BadImage(_TOO_LARGE, TooLargeError) from error
+    except MemoryError:
+        raise
+    except Exception as error:
+        raise _damage(error, _MOST_BYTES_TO_OPEN_WEBP if data[8:12] == b"WEBP" else 0) from error
+    if image.width * image.height > MAX_IMAGE_PIXELS or max(image.size) > MAX_IMAGE_SIDE:
+        raise BadImage(_TOO_LARGE, TooLargeError)
+    return image
+
+
+def _load(stored: Image.Image, data: bytes, background: str, bytes_needed: int) -> Image.Image:
+    try:
+        return _upright_rgb(stored, data, background)
+    except Exception as error:
+        stored.close()  # The traceback would keep its pixels.
+        if isinstance(error, BadImage | MemoryError):
+            raise
+        raise _damage(error, bytes_needed) from error
+
+
+def _damage(error: Exception, bytes_needed: int) -> BadImage:
+    """Pillow's readers raise nearly any type on a damaged file."""
+    # A codec that is refused memory reports damage too. Then this raises MemoryError.
+    np.empty(bytes_needed, np.uint8)
+    unknown = "not a JPEG, PNG, TIFF, WebP, BMP, GIF or PNM that can be read"
+    cause = unknown if isinstance(error, PIL.UnidentifiedImageError) else error
+    return BadImage(f"can't be decoded ({cause}). Save it again or remove it.")
 
 
 def _upright_rgb(stored: Image.Image, data: bytes, background: str) -> Image.Image:

@@ -10,7 +10,7 @@ from howdeep_proto.errors import InputError, TooLargeError
 from howdeep_proto.images import decoding_memory
 from howdeep_proto.images.decoding_memory import Allowance
 from howdeep_proto.images.pixels import decoded
-from tests.extractor.pictures import decode, encoded, picture
+from tests.extractor.pictures import decode, encoded
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
@@ -83,14 +83,14 @@ for path in sys.argv[1:]:
 
 
 def test_large_images_take_turns_and_hold_up_no_ordinary_one(monkeypatch):
-    large = encoded(Image.new("L", (2000, 1000)))
+    large, ordinary = (encoded(Image.new("L", (width, 1000))) for width in (2000, 1000))
     monkeypatch.setattr(decoding_memory, "_LARGE", Allowance(60_000_000))  # Room for one.
     with ThreadPoolExecutor() as pool:
         with pytest.raises(InputError):  # A failure gives its room back.
             decode(large[:200], "cut")
         with decoded(large, "first"):
             second = pool.submit(decode, large, "second")
-            assert pool.submit(decode, encoded(picture(0)), "small").result(30).size == (96, 64)
+            assert pool.submit(decode, ordinary, "ordinary").result(30).size == (1000, 1000)
             assert not wait([second], 0.3).done
         assert second.result(30).size == (2000, 1000)
 
