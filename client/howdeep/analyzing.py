@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import gettempdir
 from typing import Any
 
 import pandas as pd
@@ -16,6 +16,7 @@ from howdeep.wrapping import WrappedModel
 from howdeep_proto.errors import InputError
 from howdeep_proto.feature_files.features import Features
 from howdeep_proto.feature_files.layout import FORMATS
+from howdeep_proto.files.scratch import scratch_folder
 from howdeep_proto.images.folders import ImageFile, TrialFiles, trial_files
 from howdeep_proto.images.in_memory import gather_images
 from howdeep_proto.options.analysis import AnalysisOptions, is_table
@@ -67,7 +68,7 @@ def analyze(
         )
     if not server:
         require_full_install(", or name a running analysis service with --server URL")
-    with TemporaryDirectory() as scratch:
+    with scratch_folder(Path(gettempdir()), private=True) as scratch:
         stimuli, training = _opened(images), None if train is None else _opened(train)
         if training is not None and isinstance(stimuli, list) != isinstance(training, list):
             raise InputError("Give the stimuli and --train both as images, or both as features.")

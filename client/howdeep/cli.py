@@ -8,6 +8,7 @@ from cyclopts import App, CycloptsError, MissingArgumentError, Parameter, Unused
 
 from howdeep import __version__
 from howdeep_proto.errors import HowdeepError, listing, validation_message
+from howdeep_proto.signals import on_termination
 
 # Name -> (object under howdeep.commands, summary). Only the command that runs is imported.
 COMMANDS = {
@@ -50,6 +51,7 @@ for position, (name, (target, summary)) in enumerate(COMMANDS.items()):
 
 
 def main() -> None:
+    on_termination(lambda number, _: sys.exit(128 + number))  # Unwinding removes scratch files.
     try:
         try:
             app(sys.argv[1:], exit_on_error=False, print_error=False)

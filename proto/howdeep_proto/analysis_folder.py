@@ -1,7 +1,6 @@
 """Reads and replaces an analysis folder. The light client does both, for one from a server."""
 
 import json
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -11,7 +10,7 @@ from urllib.parse import quote
 
 import pandas as pd
 
-from howdeep_proto.errors import InputError
+from howdeep_proto.errors import ConflictError, InputError
 from howdeep_proto.files.outputs import new_folder
 from howdeep_proto.files.tables import read_csv
 from howdeep_proto.files.versions import check_version
@@ -123,20 +122,21 @@ def figure_name(kind: str, model: str) -> str:
 @contextmanager
 def new_analysis_folder(out: Path) -> Iterator[Path]:
     """Like `new_folder`. No earlier report or figure of ours stays, and all the user's do."""
-    # Many programs write a results.json, and only our own may be replaced.
-    earlier = read_results(out) if (out / RESULTS).exists() else {}
-    models = earlier.get("models", [])
-    names = [*_SHARED_FIGURES, *(figure_name(kind, m) for kind in _MODEL_FIGURES for m in models)]
-    ours = {f"{name}.{ending}" for name in names for ending in ("svg", "pdf", "png")}
-    with new_folder(out, RESULTS) as draft:
+
+    def stored_results() -> dict[str, Any]:
+        # Many programs write a results.json, and only our own may be replaced.
+        return read_results(out) if (out / RESULTS).exists() else {}
+
+    def outdated(draft: Path) -> list[str]:
+        earlier, is_redrawn = stored_results(), not (draft / RESULTS).exists()
+        if is_redrawn and earlier != at_start:
+            raise ConflictError(f"Another run has replaced {str(out)!r} meanwhile.")
+        models = earlier.get("models", [])
+        kinds = [*_SHARED_FIGURES, *(figure_name(it, m) for it in _MODEL_FIGURES for m in models)]
+        figures = [f"{FIGURES}/{it}.{ending}" for it in kinds for ending in ("svg", "pdf", "png")]
+        tables = [] if is_redrawn else [f"{name}.csv" for name in _group_tables(earlier)]
+        return [REPORT, METHODS, *figures, *tables]
+
+    at_start = stored_results()
+    with new_folder(out, RESULTS, outdated, FIGURES) as draft:
         yield draft
-        old, new = out / FIGURES, draft / FIGURES
-        figures = [path for path in old.glob("*") if path.name in ours]
-        tables = [out / f"{name}.csv" for name in _group_tables(earlier)]
-        is_redrawn = not (draft / RESULTS).exists()
-        for stale in (out / REPORT, out / METHODS, *figures, *([] if is_redrawn else tables)):
-            stale.unlink(missing_ok=True)
-        if old.is_dir() and new.is_dir():  # One by one, as the user's figures may lie there.
-            for figure in list(new.iterdir()):
-                shutil.move(figure, old / figure.name)
-            new.rmdir()

@@ -34,6 +34,12 @@ class Settings(BaseSettings):
     redis_url: str | None = None
     cache_gb: float = Field(default=10, ge=0)
     """Cap of the embedded cache; 0 turns it off. 1 GB holds 3,800 images of VGG16."""
+    graphs_gb: float = Field(default=10, ge=0)
+    """Cap of the exported ONNX graphs. One takes about as much as its network's weights."""
+    readouts_gb: float = Field(default=2, ge=0)
+    """Cap of the stored scores of layers and fingerprints of images."""
+    uploads_gb: float = Field(default=100, gt=0)
+    """Cap of the uploads that belong to no job yet. The new files of one job must fit."""
 
     api_key: SecretStr | None = None
     allowed_hosts: Annotated[Names, NoDecode] = ()

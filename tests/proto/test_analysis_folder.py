@@ -1,9 +1,11 @@
+import json
 import shutil
 from pathlib import Path
 
 import pytest
 
 from howdeep_proto.analysis_folder import figure_name, new_analysis_folder, read_results
+from howdeep_proto.errors import ConflictError
 
 STORED = Path(__file__).parents[1] / "analysis" / "report" / "version_1"
 MINE = {"notes.txt", "figures/mine.svg", "figures/drafts/accuracy.svg"}
@@ -45,3 +47,10 @@ def test_a_failure_leaves_the_earlier_analysis_whole(earlier):
     with pytest.raises(KeyboardInterrupt), new_analysis_folder(earlier):
         raise KeyboardInterrupt
     assert files(earlier) == before
+
+
+def test_a_report_is_not_drawn_over_results_that_came_meanwhile(earlier):
+    with pytest.raises(ConflictError, match="Another run"), new_analysis_folder(earlier) as draft:
+        write(draft, ["report.html"])
+        (earlier / "results.json").write_text(json.dumps(read_results(earlier) | {"notes": ["!"]}))
+    assert (earlier / "report.html").read_text() == "earlier"

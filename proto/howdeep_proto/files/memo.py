@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from howdeep_proto import __version__
-from howdeep_proto.files.outputs import new_file
+from howdeep_proto.files.caps import keep_under_cap, mark_used
+from howdeep_proto.limits import MAX_MEMO_BYTES
 
 
 def key_of(*parts: object) -> str:
@@ -23,19 +24,26 @@ def key_of(*parts: object) -> str:
 
 @dataclass(frozen=True)
 class Memo:
-    """JSON values by key. A damaged entry or a full disk is a miss."""
+    """JSON values by key. A damaged or half-written entry is a miss, and so is a full disk."""
 
     folder: Path
+    cap_bytes: float = MAX_MEMO_BYTES
+    """Over it, the entries that were used longest ago go."""
 
     def get(self, key: str) -> Any:
         with suppress(OSError, EOFError, ValueError, zlib.error):
-            return json.loads(gzip.decompress(self._path(key).read_bytes()))
+            value = json.loads(gzip.decompress(self._path(key).read_bytes()))
+            mark_used(self._path(key))
+            return value
         return None
 
     def put(self, key: str, value: object) -> None:
-        with suppress(OSError), new_file(self._path(key)) as path:
-            # gzip for its checksum; the values hardly compress.
-            path.write_bytes(gzip.compress(json.dumps(value).encode(), compresslevel=0))
+        # gzip for its checksum; the values hardly compress.
+        data = gzip.compress(json.dumps(value).encode(), compresslevel=0, mtime=0)
+        with suppress(OSError):
+            self.folder.mkdir(parents=True, exist_ok=True)
+            self._path(key).write_bytes(data)
+        keep_under_cap(self.folder, self.cap_bytes, added_bytes=len(data))
 
     def _path(self, key: str) -> Path:
         return self.folder / f"{key}.json.gz"

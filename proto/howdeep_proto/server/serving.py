@@ -2,6 +2,7 @@
 
 import logging
 import mimetypes
+import signal
 import socket
 from collections.abc import Callable
 from pathlib import Path
@@ -23,6 +24,7 @@ from howdeep_proto.server.gate import Gate, error_reply
 from howdeep_proto.server.monitoring import Monitor
 from howdeep_proto.server.pages import StartPage, add_pages, to_docs
 from howdeep_proto.settings import Settings
+from howdeep_proto.signals import on_termination
 
 DRAIN_S = 120
 IMAGE_MARK = Path("/etc/howdeep-image")
@@ -128,6 +130,7 @@ def run(app: FastAPI, host: str, port: int) -> None:
     """Serves until SIGTERM or Ctrl-C, then lets open requests finish."""
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     log.setLevel(logging.INFO)
+    on_termination(signal.SIG_DFL)  # Raising, as commands do, would wait for the running work.
     uvicorn.run(
         app, host=host, port=port, access_log=False, ws="none", timeout_graceful_shutdown=DRAIN_S
     )

@@ -40,7 +40,7 @@ def test_cuda_matches_the_cpu(model, engine, precision, tolerance, home):
 @pytest.mark.filterwarnings("ignore:Specified provider")
 def test_onnx_runtime_does_not_fall_back_to_the_cpu_quietly(home):
     with pytest.raises(MissingDependencyError, match="can't use cuda"):
-        ExportedEngine(find_network("untrained:test_resnet", home), "cuda")
+        ExportedEngine(find_network("untrained:test_resnet", home), "cuda", 1e9)
 
 
 @pytest.mark.parametrize(("tolerance", "precision"), [(5e-3, "float16"), (1e-5, "float32")])

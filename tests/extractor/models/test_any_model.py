@@ -12,10 +12,12 @@ from PIL import Image
 import howdeep
 from howdeep.sources import open_source
 from howdeep_extractor.engines import exporting
+from howdeep_extractor.engines.exported_engine import ExportedEngine
+from howdeep_extractor.engines.probes import probe_images
 from howdeep_extractor.models import networks, zoo
 from howdeep_extractor.models.catalogue import find_network
 from howdeep_extractor.models.tracing import trace_layers
-from howdeep_proto.contract.sampling import sample_units
+from howdeep_proto.contract.sampling import Tap, sample_units
 from howdeep_proto.errors import InputError, MissingDependencyError, NotFoundError, TooLargeError
 from howdeep_proto.options.features import InputFormat
 from tests.extractor.pictures import relative_error, write_pictures
@@ -154,15 +156,17 @@ def test_a_giant_is_refused(home, monkeypatch):
         find_network("resnet34", home)
 
 
-def test_a_damaged_graph_is_exported_again(folder, tmp_path, monkeypatch):
-    monkeypatch.setenv("HOWDEEP_HOME", str(tmp_path))
-    monkeypatch.setenv("HOWDEEP_CACHE_GB", "0")
-    before = howdeep.extract(folder, "untrained:test_resnet")
+def test_a_graph_that_is_damaged_under_a_running_engine_changes_no_number(tmp_path):
+    network = find_network("untrained:test_resnet", tmp_path)
+    engine, pixels = ExportedEngine(network, "cpu", 1e9), probe_images(2, 160)
+    taps = [Tap.of(layer, 50, 0) for layer in network.outline.defaults]
+    before = engine.run(pixels, taps)
     [weights] = tmp_path.glob("graphs/*/graph.onnx.data")
-    weights.write_bytes(bytes(weights.stat().st_size))
-    after = howdeep.extract(folder, "untrained:test_resnet")
-    assert after.provenance.engine == "onnx"
-    assert np.array_equal(after["global_pool"], before["global_pool"])
+    with weights.open("r+b") as file:
+        file.write(bytes(weights.stat().st_size))
+    for count in (len(taps), len(taps) - 1):  # The open session, then a new one.
+        for found, expected in zip(engine.run(pixels, taps[:count]), before, strict=False):
+            assert relative_error(found, expected) < 1e-6
 
 
 def test_a_download_holds_up_no_other_model(folder, monkeypatch):

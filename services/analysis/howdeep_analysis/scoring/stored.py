@@ -17,7 +17,7 @@ READOUT_VERSION = 5
 
 
 def readout_memo(settings: Settings) -> Memo:
-    return Memo(settings.home / "readouts")
+    return Memo(settings.home / "readouts", settings.readouts_gb * 1e9)
 
 
 class StoredReadouts:

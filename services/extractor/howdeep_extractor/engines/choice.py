@@ -54,12 +54,13 @@ def open_engine(network: Network, settings: Settings, device: str, other_modules
     if settings.engine == "onnx" or (settings.engine == "auto" and device == "cpu"):
         if isinstance(network.architecture, ChainArchitecture) and settings.engine == "auto":
             return FusedEngine(network.architecture.chain, network)
-        from howdeep_extractor.engines.exported_engine import ExportedEngine, ExportError
+        from howdeep_extractor.engines.exported_engine import ExportedEngine
+        from howdeep_extractor.engines.stored_graph import ExportError
 
         note = "torch serves because the ONNX graph holds only the default layers"
         if not other_modules:
             try:
-                return ExportedEngine(network, device)
+                return ExportedEngine(network, device, settings.graphs_gb * 1e9)
             except ExportError as error:
                 note = f"torch serves because {error}"
     from howdeep_extractor.engines.torch_engine import TorchEngine

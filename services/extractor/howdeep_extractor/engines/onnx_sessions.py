@@ -1,7 +1,7 @@
 """The one place that imports ONNX Runtime and opens its sessions."""
 
 import os
-from pathlib import Path
+from collections.abc import Mapping
 from typing import TypeAlias
 
 from howdeep_proto.errors import MissingDependencyError
@@ -20,16 +20,16 @@ _ARENA = ort.OrtMemoryInfo(
 ort.create_and_register_allocator(_ARENA, ort.OrtArenaCfg(0, -1, -1, -1))
 
 
-def open_session(model: bytes, device: str, folder: Path) -> Session:
-    """Tensors that the model marks as external are in files in `folder`."""
+def open_session(model: bytes, device: str, files: Mapping[str, bytes]) -> Session:
+    """Tensors that the model marks as external are in `files`, by name. They are copied."""
     options = ort.SessionOptions()
     options.log_severity_level = 3
     # Each core runs a batch of its own, which beats sharing one batch: nobody waits or spins.
     options.intra_op_num_threads = 1
     options.add_session_config_entry("session.use_env_allocators", "1")
     options.add_session_config_entry("session.use_device_allocator_for_initializers", "1")
-    entry = "session.model_external_initializers_file_folder_path"
-    options.add_session_config_entry(entry, str(folder))
+    sizes = [len(data) for data in files.values()]
+    options.add_external_initializers_from_files_in_memory([*files], [*files.values()], sizes)
     provider, settings = "CPUExecutionProvider", {}
     if device != "cpu":
         provider = "CUDAExecutionProvider"
