@@ -4,6 +4,7 @@ import hashlib
 import io
 import re
 import shlex
+import socket
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
@@ -18,6 +19,7 @@ from howdeep_proto import limits
 from howdeep_proto.analysis_folder import new_analysis_folder, read_results
 from howdeep_proto.contract.jobs import ANALYSIS_SERVICE, Digests, Job, JobList, Submission
 from howdeep_proto.errors import ConflictError, InputError, NotFoundError, UnavailableError
+from howdeep_proto.files.memo import key_of
 from howdeep_proto.images.folders import ImageFile, TrialFiles, read_file
 from howdeep_proto.options.analysis import AnalysisOptions
 from howdeep_proto.progress import Progress, log
@@ -40,6 +42,9 @@ class JobClient:
 
     def job(self, job: str) -> Job:
         return Job(**self._connection.json("GET", _path(job)))
+
+    def link(self, job: str) -> str:
+        return self._connection.url.rstrip("/") + _path(job)
 
     def cancel(self, job: str) -> Job:
         return Job(**self._connection.json("POST", f"{_path(job)}/cancel"))
@@ -177,11 +182,18 @@ def analyze_on_server(
             passed_over=trials.passed_over,
             options=options,
             draw=draw,
+            submitter=_submitter(out if draw else Path()),
         )
         job = server.submit(submission, files, progress).id
+        log.info("In a browser: %s", server.link(job))
         with way_back(job, url, out if draw else None):
             server.follow(job, progress)
             server.fetch(job, draft)
+
+
+def _submitter(folder: Path) -> str:
+    """The same command finds its job again, and nobody else's command does."""
+    return key_of(socket.gethostname(), str(Path.home()), str(folder.resolve()))[:32]
 
 
 def _read_part(path: Path, start: int) -> bytes:

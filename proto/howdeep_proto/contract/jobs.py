@@ -51,6 +51,8 @@ class Submission(Message):
     options: AnalysisOptions = AnalysisOptions()
     draw: bool = True
     """Without it there are no figures and no report."""
+    submitter: str | None = Field(default=None, pattern=r"^[ -~]{1,200}$")
+    """Any text that is yours alone. With it, submitting the same work again returns your job."""
 
     @model_validator(mode="after")
     def _check_text(self) -> Self:
@@ -107,6 +109,10 @@ class Job(_Reply):
     title: str
     progress: JobProgress
     failure: JobFailure | None
+
+    @property
+    def is_active(self) -> bool:
+        return self.state in ("queued", "running")
 
 
 class JobList(_Reply):

@@ -1,11 +1,12 @@
-import errno
+import pathlib
 from typing import Annotated, Any
 from zipfile import ZipFile
 
 from fastapi import FastAPI, File, Path, Request, Response, UploadFile
 from fastapi.responses import FileResponse
-from sqlalchemy.exc import OperationalError
 
+from howdeep_analysis.service import pages
+from howdeep_analysis.service.disk_space import DISK_FULL, means_disk_full
 from howdeep_analysis.service.job_queue import JobQueue
 from howdeep_analysis.service.job_runner import JobRunner
 from howdeep_analysis.service.job_store import JobStore
@@ -14,6 +15,7 @@ from howdeep_proto.contract.jobs import ANALYSIS_SERVICE, Digests, Job, JobId, J
 from howdeep_proto.contract.source import FeatureSource
 from howdeep_proto.errors import ConflictError, NotFoundError, TooLargeError, UnavailableError
 from howdeep_proto.server.gate import error_reply
+from howdeep_proto.server.pages import wants_html
 from howdeep_proto.server.serving import service_app
 from howdeep_proto.settings import Settings
 
@@ -25,31 +27,36 @@ def create_app(settings: Settings, source: FeatureSource, worker: str | None = N
 
     Without one no database is opened, and the app serves only to describe itself.
     """
-    store = JobStore(settings.home.resolve() / "jobs")
+    store = JobStore(settings)
     queue = JobQueue(store, JobRunner(store, source, settings))
     if worker:
         url = settings.database_url
         queue.start(url.get_secret_value() if url else None, worker)
-    app = service_app(ANALYSIS_SERVICE, settings, queue.is_ready)
 
-    @app.exception_handler(OperationalError)
-    async def database_fails(request: Request, error: OperationalError) -> Response:
-        return error_reply(UnavailableError.status, "The database of jobs fails. Try again later.")
+    def is_ready() -> bool:
+        if store.disk.spare_bytes() < 0:
+            raise UnavailableError(DISK_FULL)
+        return queue.is_ready()
+
+    def start_page() -> Response:
+        return pages.job_list(queue.jobs(), is_disk_full=store.disk.spare_bytes() < 0)
+
+    app = service_app(ANALYSIS_SERVICE, settings, is_ready, start_page=start_page)
 
     @app.exception_handler(OSError)
     async def disk_fails(request: Request, error: OSError) -> Response:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+        if not means_disk_full(error):
             raise error
-        return error_reply(TooLargeError.status, "The server's disk is full. Delete old jobs.")
+        return error_reply(TooLargeError.status, DISK_FULL)
 
     @app.post("/uploads/lacking", summary="Which of these files the service does not have")
     def lacking(asked: Digests) -> Digests:
-        return Digests(digests=store.lacking(asked.digests))
+        return Digests(digests=store.uploads.lacking(asked.digests))
 
     @app.post("/uploads", summary="Store files, each named by its SHA-256", status_code=204)
     def upload(files: Annotated[list[UploadFile], File()]) -> None:
         for file in files:
-            store.add_upload(file.filename or "", file.file)
+            store.uploads.add(file.filename or "", file.file)
 
     @app.post("/jobs", summary="Submit an analysis; 409 until its files are uploaded")
     def submit(submission: Submission) -> Job:
@@ -59,9 +66,20 @@ def create_app(settings: Settings, source: FeatureSource, worker: str | None = N
     def jobs() -> JobList:
         return JobList(jobs=queue.jobs())
 
-    @app.get("/jobs/{id}", summary="A job's state and progress")
-    def job(id: Id) -> Job:
-        return queue.job(id)
+    @app.get("/jobs/{id}", summary="A job's state and progress", response_model=Job)
+    def job(id: Id, request: Request, reply: Response) -> Job | Response:
+        reply.headers["Vary"] = "Accept"
+        return job_page(id) if wants_html(request) else queue.job(id)
+
+    def job_page(id: str) -> Response:
+        try:
+            job = queue.job(id)
+            if job.state != "finished":
+                return pages.job_page(job)
+            with ZipFile(checked_archive(id)) as archive:
+                return pages.job_page(job, has_report=REPORT in archive.namelist())
+        except NotFoundError as error:
+            return pages.not_found(str(error))
 
     @app.post("/jobs/{id}/cancel", summary="Stop a job that is queued or running")
     def cancel(id: Id) -> Job:
@@ -71,23 +89,24 @@ def create_app(settings: Settings, source: FeatureSource, worker: str | None = N
     def delete(id: Id) -> None:
         queue.delete(id)
 
-    def check_finished(id: str) -> None:
+    def checked_archive(id: str) -> pathlib.Path:
         if (state := queue.job(id).state) != "finished":
             raise ConflictError(f"The job {id} has no results: its state is {state}.")
-        if not store.archive(id).exists():
-            raise NotFoundError(f"The server has lost the results of {id}. Submit it again.")
+        if not store.has_results(id):
+            raise NotFoundError(
+                f"The results of {id} were lost or damaged on the server. Submit it again."
+            )
+        return store.archive(id)
 
     def member(id: str, name: str) -> bytes:
-        check_finished(id)
-        with ZipFile(store.archive(id)) as archive:
+        with ZipFile(checked_archive(id)) as archive:
             if name not in archive.namelist():
                 raise NotFoundError(f"The job {id} has no {name}. Submit it with `draw`.")
             return archive.read(name)
 
     @app.get("/jobs/{id}/archive", summary="The analysis folder", **_sending("application/zip"))
     def archive(id: Id) -> Response:
-        check_finished(id)
-        return FileResponse(store.archive(id), media_type="application/zip", filename=f"{id}.zip")
+        return FileResponse(checked_archive(id), media_type="application/zip", filename=f"{id}.zip")
 
     @app.get("/jobs/{id}/results", summary="Its results.json", **_sending("application/json"))
     def results(id: Id) -> Response:

@@ -2,10 +2,10 @@
 
 import hashlib
 import math
+import shutil
 import time
 from importlib.metadata import version
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from zipfile import ZIP_DEFLATED, ZipFile
 
 import tenacity
@@ -21,6 +21,7 @@ from howdeep_proto.contract.source import FeatureSource
 from howdeep_proto.errors import ConflictError, HowdeepError, UnavailableError
 from howdeep_proto.feature_files.features import Features
 from howdeep_proto.files.memo import key_of
+from howdeep_proto.files.scratch import remove_abandoned, scratch_folder
 from howdeep_proto.images.folders import ImageFile, TrialFiles
 from howdeep_proto.progress import Notify, Progress
 from howdeep_proto.settings import Settings
@@ -52,11 +53,17 @@ class JobRunner:
             self._source.provenance(it.spec.model, it.spec.layers, it.spec.size).numerics
             for it in runs
         ]
-        return key_of(self._software, networks, submission.model_dump())
+        return key_of(self._software, networks, submission.model_dump(exclude={"submitter"}))
+
+    def copy_results(self, finished: str, job: str) -> None:
+        with scratch_folder(self._store.folder(job)) as scratch:
+            shutil.copyfile(self._store.archive(finished), scratch / "copy")
+            (scratch / "copy").replace(self._store.archive(job))
 
     def run(self, job: str, progress: Progress, notify: Notify) -> str:
         """Writes the job's archive, and returns the key that it has now."""
         submission = self._store.submission(job)
+        remove_abandoned(self._store.folder(job), of_any_host=True)
         self._verify(submission, progress)
         last_failure = -math.inf
 
@@ -82,7 +89,7 @@ class JobRunner:
         """A table cut short by a power failure would still give numbers."""
         digests, damaged = submission.digests(), 0
         for done, digest in enumerate(digests, 1):
-            path = self._store.upload(digest)
+            path = self._store.uploads.path(digest)
             if not path.exists() or hashlib.sha256(path.read_bytes()).hexdigest() != digest:
                 path.unlink(missing_ok=True)
                 damaged += 1
@@ -94,25 +101,25 @@ class JobRunner:
 
     def _analyze(self, job: str, asked: Submission, progress: Progress, notify: Notify) -> None:
         def paths(folder: dict[str, str]) -> dict[str, Path]:
-            return {name: self._store.upload(folder[name]) for name in sorted(folder)}
+            return {name: self._store.uploads.path(folder[name]) for name in sorted(folder)}
 
         def images(folder: dict[str, str]) -> list[ImageFile]:
             return [ImageFile(name, path, folder[name]) for name, path in paths(folder).items()]
 
         def features(file: FeatureFile, path: Path) -> Features:
-            self._store.join_uploads(file.parts, path)
+            self._store.uploads.join(file.parts, path)
             return Features.load(path, file.name)
 
         trials = TrialFiles(paths(asked.trials), list(asked.passed_over), paths(asked.covariates))
         archive = self._store.archive(job)
-        with TemporaryDirectory(dir=archive.parent, ignore_cleanup_errors=True) as scratch:
-            out, draft = Path(scratch, "analysis"), Path(scratch, archive.name)
+        with scratch_folder(archive.parent) as scratch:
+            out, draft = scratch / "analysis", scratch / archive.name
             rest = self._settings, progress, notify, out, asked.draw
             if asked.features:
                 train = asked.train_features
                 given = ArraySource(
-                    features(asked.features, Path(scratch, "stimuli")),
-                    features(train, Path(scratch, "training")) if train else None,
+                    features(asked.features, scratch / "stimuli"),
+                    features(train, scratch / "training") if train else None,
                     asked.options,
                 )
                 run_analysis(given.stimuli, given.training, trials, given.options, given, *rest)

@@ -3,115 +3,88 @@
 Only digests and job ids become paths. Names that a client chose never do.
 """
 
-import hashlib
 import json
-import os
 import re
-import secrets
 import shutil
 import time
-from collections.abc import Collection, Iterable
+import zlib
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
-from typing import BinaryIO
+from zipfile import BadZipFile, ZipFile
 
+from howdeep_analysis.service.disk_space import DiskSpace
+from howdeep_analysis.service.uploads import GRACE_S, Uploads, remove_if_untouched
+from howdeep_proto.analysis_folder import RESULTS
 from howdeep_proto.contract.jobs import Submission
-from howdeep_proto.errors import ConflictError, InputError
-from howdeep_proto.files.outputs import new_file
+from howdeep_proto.errors import ConflictError
+from howdeep_proto.files.scratch import remove_abandoned
 from howdeep_proto.files.versions import check_version
+from howdeep_proto.settings import Settings
 
 FORMAT_VERSION = 2
-GRACE_S = 24 * 3600
-"""How long an upload waits for the job that will refer to it."""
 
 _RECORD = "job.json"
-_QUOTED_DIGEST = re.compile(r'"([0-9a-f]{64})"')
+_QUOTED_DIGEST = re.compile(rb'"([0-9a-f]{64})"')
+_DAMAGE = (BadZipFile, zlib.error, EOFError, OSError, ValueError, RuntimeError)
+"""What zipfile raises for a changed byte, depending on where it lies."""
 
 
 class JobStore:
-    def __init__(self, root: Path) -> None:
-        self.root = root
+    def __init__(self, settings: Settings) -> None:
+        self.root = settings.home.resolve() / "jobs"
+        self.disk = DiskSpace(self.root)
+        cap_bytes = settings.uploads_gb * 1e9
+        self.uploads = Uploads(self.root / "uploads", cap_bytes, self.disk, self._used_digests)
 
-    def upload(self, digest: str) -> Path:
-        return self.root / "uploads" / digest[:2] / digest
+    def folder(self, job: str) -> Path:
+        return self.root / "runs" / job
 
     def archive(self, job: str) -> Path:
-        return self.root / "runs" / job / "analysis.zip"
+        return self.folder(job) / "analysis.zip"
 
-    def add_upload(self, digest: str, data: BinaryIO) -> None:
-        found = hashlib.file_digest(data, "sha256").hexdigest()  # type: ignore[call-overload]
-        if found != digest:
-            raise InputError(
-                f"The file sent as {digest[:64]!r} has the SHA-256 {found}. Name each file by its "
-                "digest, and do not change it during the upload."
-            )
-        data.seek(0)
-        # Not `new_file`, whose scratch folder takes most of the time of a small upload.
-        draft = self.upload(found).with_suffix(f".{secrets.token_hex(8)}")
-        draft.parent.mkdir(parents=True, exist_ok=True)
-        with draft.open("wb") as file:
-            shutil.copyfileobj(data, file)
-        draft.replace(self.upload(found))
-
-    def join_uploads(self, digests: Iterable[str], path: Path) -> None:
-        with path.open("wb") as whole:
-            for digest in digests:
-                whole.write(self.upload(digest).read_bytes())
-
-    def lacking(self, digests: Iterable[str]) -> list[str]:
-        """Those that are not here. The others get a new period of grace."""
-        absent = []
-        for digest in digests:
-            try:
-                os.utime(self.upload(digest))
-            except FileNotFoundError:
-                absent.append(digest)
-        return absent
+    def has_results(self, job: str) -> bool:
+        """Whether the archive is there and all its checksums hold."""
+        with suppress(*_DAMAGE), ZipFile(self.archive(job)) as archive:
+            return RESULTS in archive.namelist() and archive.testzip() is None
+        return False
 
     def add_job(self, job: str, submission: Submission) -> None:
         record = {"format_version": FORMAT_VERSION, "submission": submission.model_dump()}
-        with new_file(self.archive(job).with_name(_RECORD)) as draft:
-            draft.write_text(json.dumps(record))
+        self.folder(job).mkdir(parents=True)
+        (self.folder(job) / _RECORD).write_text(json.dumps(record))
 
     def submission(self, job: str) -> Submission:
-        record = json.loads(self.archive(job).with_name(_RECORD).read_bytes())
-        check_version(record["format_version"], FORMAT_VERSION, "The job", ConflictError)
-        return Submission.checked(**record["submission"])
+        try:
+            record = json.loads((self.folder(job) / _RECORD).read_bytes())
+            check_version(record["format_version"], FORMAT_VERSION, "The job", ConflictError)
+            return Submission.checked(**record["submission"])
+        except (FileNotFoundError, ValueError, LookupError, TypeError) as error:
+            raise ConflictError("The job was damaged on the server. Submit it again.") from error
 
-    def remove_job(self, job: str) -> list[Path]:
-        """Returns its uploads, which stay."""
-        folder = self.archive(job).parent
-        uploads = [self.upload(digest) for digest in _digests_in(folder / _RECORD)]
-        shutil.rmtree(folder, ignore_errors=True)
-        return uploads
+    def remove_job(self, job: str) -> set[str]:
+        """Returns the digests of its uploads, which stay."""
+        digests = _digests_in(self.folder(job) / _RECORD)
+        shutil.rmtree(self.folder(job), ignore_errors=True)
+        return digests
 
-    def sweep(self, jobs: Collection[str]) -> None:
-        """Removes what none of `jobs` needs, once its grace has run out."""
-        expired = time.time() - GRACE_S
+    def sweep(self, jobs: Collection[str], active: Collection[str]) -> None:
+        """Removes what none of `jobs` needs. An `active` one clears its own scratch as it starts."""
         for folder in self.root.glob("runs/*"):
+            if folder.name in jobs and folder.name not in active:
+                remove_abandoned(folder, of_any_host=True)
             # A finished analysis stays even if the database has lost it.
-            if folder.name not in jobs and not self.archive(folder.name).exists():
-                _remove_if_untouched(folder, expired)
-        self.remove_unused(self.root.glob("uploads/*/*"), expired)
+            elif folder.name not in jobs and not self.archive(folder.name).exists():
+                remove_if_untouched(folder, time.time() - GRACE_S)
+        self.uploads.sweep()
 
-    def remove_unused(self, uploads: Iterable[Path], untouched_since: float) -> None:
-        """A submission touches its files, so one that arrives meanwhile keeps them."""
-        used = set().union(*map(_digests_in, self.root.glob(f"runs/*/{_RECORD}")))
-        for path in uploads:
-            if path.name not in used:
-                _remove_if_untouched(path, untouched_since)
+    def _used_digests(self) -> set[str]:
+        return set[str]().union(*map(_digests_in, self.root.glob(f"runs/*/{_RECORD}")))
 
 
 def _digests_in(record: Path) -> set[str]:
     """Found as text, so that the files of a job in a newer format are safe too."""
     try:
-        return set(_QUOTED_DIGEST.findall(record.read_text()))
+        return {digest.decode() for digest in _QUOTED_DIGEST.findall(record.read_bytes())}
     except FileNotFoundError:
         return set()
-
-
-def _remove_if_untouched(path: Path, since: float) -> None:
-    remove = shutil.rmtree if path.is_dir() else Path.unlink
-    with suppress(FileNotFoundError):  # Another worker was quicker.
-        if path.stat().st_mtime < since:
-            remove(path)
