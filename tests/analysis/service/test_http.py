@@ -48,7 +48,7 @@ def test_results_equal_a_local_run(server, lab):
 
 
 def test_the_same_work_is_done_once(server, lab):
-    body = submission(server.url, lab, BRIEF | {"seed": 1})
+    body = submission(server.url, lab, BRIEF | {"seed": 1}, submitter="me")
     with ThreadPoolExecutor(6) as pool:
         (job,) = set(pool.map(lambda _: submit(server.url, body), range(6)))
     ended(server.url, job)
@@ -59,6 +59,32 @@ def test_the_same_work_is_done_once(server, lab):
     assert submit(server.url, reordered) == job
     assert server.log().count(f"Job {job} starts") == 1
     assert submit(server.url, submission(server.url, lab, BRIEF | {"seed": 2})) != job
+
+
+@pytest.mark.parametrize("submitters", [("one", "another"), (None, None)])
+def test_two_people_with_the_same_work_get_a_job_each(server, lab, submitters):
+    body = submission(server.url, lab, BRIEF | {"note": str(submitters)})
+    jobs = [submit(server.url, body | {"submitter": it}) for it in submitters]
+    first, second = (ended(server.url, job) for job in jobs)
+    assert first["id"] != second["id"] and first["progress"] == second["progress"]
+    assert f"Job {second['id']} starts" not in server.log(), "the work is still done once"
+    results = get(server.url, f"/jobs/{first['id']}/results")
+    httpx.delete(f"{server.url}/jobs/{first['id']}").raise_for_status()
+    assert get(server.url, f"/jobs/{second['id']}/results") == results
+
+
+@pytest.mark.parametrize("harm", [lambda zip: zip[:-99], lambda zip: zip[:99] + b"??" + zip[101:]])
+def test_a_damaged_archive_is_not_served_and_is_made_again(server, lab, harm):
+    body = submission(server.url, lab, BRIEF | {"note": "damaged"}, submitter="me")
+    job = ended(server.url, submit(server.url, body))["id"]
+    results = get(server.url, f"/jobs/{job}/results")
+    archive = server.home / "jobs" / "runs" / job / "analysis.zip"
+    archive.write_bytes(harm(archive.read_bytes()))
+    for part in ("archive", "results", "report"):
+        reply = httpx.get(f"{server.url}/jobs/{job}/{part}")
+        assert reply.status_code == 404 and "Submit it again" in reply.json()["detail"]
+    again = ended(server.url, submit(server.url, body))["id"]
+    assert get(server.url, f"/jobs/{again}/results") == results
 
 
 def test_names_are_never_paths(server, lab, tmp_path):

@@ -148,12 +148,12 @@ class JobQueue:
 
     def delete(self, job: str) -> None:
         self.cancel(job)
-        with self._store.disk.using_reserve():
-            self._ask(DBOS.delete_workflow, job)
-            digests = self._store.remove_job(job)
+        digests = self._store.remove_job(job)  # First, as it makes room.
         # Removing 80,000 files takes minutes on some disks.
         tidy = self._store.uploads.remove_unused
         threading.Thread(target=tidy, args=(digests, time.time()), daemon=True).start()
+        with self._store.disk.using_reserve():
+            self._ask(DBOS.delete_workflow, job)
 
     def _ask(self, call: Callable[..., Result], *arguments: Any, **keywords: Any) -> Result:
         """DBOS would wait without end for a database that has died or frozen."""

@@ -69,12 +69,13 @@ class JobStore:
         return digests
 
     def sweep(self, jobs: Collection[str], active: Collection[str]) -> None:
-        """Removes what none of `jobs` needs. An `active` one clears its own scratch as it starts."""
+        """Removes what none of `jobs` needs. An `active` one clears its scratch as it starts."""
         for folder in self.root.glob("runs/*"):
+            is_finished = self.archive(folder.name).exists() and (folder / _RECORD).exists()
             if folder.name in jobs and folder.name not in active:
                 remove_abandoned(folder, of_any_host=True)
             # A finished analysis stays even if the database has lost it.
-            elif folder.name not in jobs and not self.archive(folder.name).exists():
+            elif folder.name not in jobs and not is_finished:
                 remove_if_untouched(folder, time.time() - GRACE_S)
         self.uploads.sweep()
 
