@@ -2,7 +2,8 @@
 
 python -m benchmarks.extraction [vgg16] [clients] [cached] [models] [sizes]
 
-thingsvision needs an environment of its own: set THINGSVISION_PYTHON to its interpreter.
+The peers need `pip install litserve openvino`. thingsvision needs an environment of its own:
+set THINGSVISION_PYTHON to its interpreter.
 """
 
 import os
@@ -14,20 +15,26 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import httpx
 import psutil
+import torch
 
 import howdeep
 from benchmarks.harness.photos import new_photos, write_photos
 from benchmarks.harness.processes import Server, free_port, redis_server, service
 from benchmarks.harness.processes import howdeep as command
 from benchmarks.harness.timing import race, report
-from benchmarks.peers.hooks import Hooks, PlainOnnx, library_model
+from benchmarks.peers.graphs import HAS_BFLOAT16, Extract, OpenVino, PlainOnnx
+from benchmarks.peers.hooks import CORES, Hooks, library_model
 from howdeep_proto.contract import wire
 
-BATCH_SIZES = (1, 4, 8, 16, 32)
+BATCH_SIZES = (1, 8, 32)
+LAYOUTS = {"channels first": False, "channels last": True}
+
+Rivals = dict[str, Callable[[], object]]
 
 http = httpx.Client(timeout=600)
 
@@ -47,29 +54,43 @@ def features(url: str, photos: Sequence[bytes], model: str = "vgg16", cached: bo
     assert batch.cached == [cached] * len(photos)
 
 
-def at_best_batch_size(
-    name: str, extract: Callable[[list[bytes], int], object], count: int
-) -> dict[str, Callable[[], object]]:
-    photos = new_photos(max(BATCH_SIZES))
-    extract(photos[:2], 2)
-    seconds = race({size: partial(extract, photos, size) for size in BATCH_SIZES}, rounds=1)
-    best = min(seconds, key=seconds.get)
-    return {f"{name}, batches of {best}": lambda: extract(new_photos(count), best)}
+def at_its_best(peer: str, set_ups: dict[str, Callable[[int], Extract]], count: int) -> Rivals:
+    """The set-up and batch size that are quickest on half as many images."""
+    photos = new_photos(count // 2)
+    sizes = [size for size in BATCH_SIZES if size * CORES <= len(photos)]
+    candidates = {}
+    for (set_up, in_batches), size in product(set_ups.items(), sizes):
+        extract = candidates[f"{peer}, {set_up}, batches of {size}"] = in_batches(size)
+        extract(photos[:size])
+    seconds = race({name: partial(it, photos) for name, it in candidates.items()}, rounds=1)
+    name = min(seconds, key=seconds.get)
+    best = candidates[name]
+    return {name: lambda: best(new_photos(count))}
 
 
-def hooks_rivals(model: str, count: int) -> dict[str, Callable[[], object]]:
-    plain = at_best_batch_size("torch hooks", Hooks(model).extract, count)
-    if "vit" in model:
-        return plain
-    return plain | at_best_batch_size(
-        "torch hooks, channels-last", Hooks(model, True).extract, count
-    )
+def batched(extract: Callable[[list[bytes], int], object]) -> Callable[[int], Extract]:
+    return lambda size: lambda photos: extract(photos, size)
+
+
+def in_each_layout(model: str) -> dict[str, Hooks]:
+    """A transformer has no maps to lay out."""
+    layouts = list(LAYOUTS)[: 1 if "vit" in model else None]
+    return {layout: Hooks(model, LAYOUTS[layout]) for layout in layouts}
+
+
+def openvino_rivals(hooks: dict[str, Hooks], precisions: list[str], count: int) -> Rivals:
+    graphs, rivals = {layout: OpenVino(it) for layout, it in hooks.items()}, {}
+    for precision in precisions:
+        set_ups = {
+            layout: partial(graph.in_batches, precision=precision)
+            for layout, graph in graphs.items()
+        }
+        rivals |= at_its_best(f"OpenVINO {precision}", set_ups, count)
+    return rivals
 
 
 @contextmanager
 def thingsvision(scratch: Path) -> Iterator[Callable[[list[bytes], int], object]]:
-    import torch
-
     torch.save(library_model("vgg16")[0].state_dict(), scratch / "vgg16.pt")
     script = Path(__file__).with_name("peers") / "thingsvision_peer.py"
     arguments = [os.environ["THINGSVISION_PYTHON"], script, scratch / "vgg16.pt"]
@@ -87,21 +108,25 @@ def thingsvision(scratch: Path) -> Iterator[Callable[[list[bytes], int], object]
         yield extract
 
 
-def cold_vgg16(url: str, scratch: Path, count: int = 160) -> None:
+def cold_vgg16(url: str, scratch: Path, count: int = 16 * CORES) -> None:
     def fresh_folder() -> Path:
         return write_photos(Path(tempfile.mkdtemp(dir=scratch)), count)
 
+    howdeep.extract(write_photos(scratch / "first", 2))
     rivals = {
         "POST /features": lambda: features(url, new_photos(count)),
-        "howdeep.extract, loading the model included": lambda: howdeep.extract(fresh_folder()),
-        **hooks_rivals("vgg16", count),
-        **at_best_batch_size("plain ONNX Runtime", PlainOnnx("vgg16", scratch).extract, count),
+        "howdeep.extract": lambda: howdeep.extract(fresh_folder()),
     }
+    hooks = in_each_layout("vgg16")
+    rivals |= openvino_rivals(hooks, ["f32", "bf16"] if HAS_BFLOAT16 else ["f32"], count)
+    for layout, peer in hooks.items():
+        rivals |= at_its_best("torch hooks", {layout: batched(peer.extract)}, count)
+    plain = PlainOnnx(hooks["channels first"], scratch)
+    rivals |= at_its_best("ONNX Runtime", {"as exported": plain.in_batches}, count)
     with ExitStack() as stack:
         if "THINGSVISION_PYTHON" in os.environ:
-            rivals |= at_best_batch_size(
-                "thingsvision", stack.enter_context(thingsvision(scratch)), count
-            )
+            extract = stack.enter_context(thingsvision(scratch))
+            rivals |= at_its_best("thingsvision", {"one pass": batched(extract)}, count)
         report(f"Cold VGG16, 15 layers, {count} images", race(rivals), count)
 
 
@@ -158,16 +183,20 @@ def cached(url: str, scratch: Path, count: int = 192) -> None:
 
 def other_models(url: str, scratch: Path) -> None:
     # The speed of a dense network does not depend on its weights.
-    counts = {
-        "untrained:vgg19": 48,
-        "untrained:alexnet": 384,
-        "resnet50": 128,
-        "vit_base_patch16_224": 32,
+    images_per_core = {
+        "untrained:alexnet": 64,
+        "resnet18": 32,
+        "resnet50": 16,
+        "untrained:vit_small_patch16_224": 16,
     }
-    for model, count in counts.items():
-        features(url, new_photos(16), model)
+    for model, share in images_per_core.items():
+        count, hooks = share * CORES, in_each_layout(model)
+        features(url, new_photos(4 * CORES), model)
         rivals = {"POST /features": lambda m=model, n=count: features(url, new_photos(n), m)}
-        report(f"Cold {model}, {count} images", race(rivals | hooks_rivals(model, count)), count)
+        rivals |= openvino_rivals(hooks, ["f32"], count)
+        set_ups = {layout: batched(peer.extract) for layout, peer in hooks.items()}
+        rivals |= at_its_best("torch hooks", set_ups, count)
+        report(f"Cold {model}, {count} images", race(rivals), count)
 
 
 def sizes(url: str, scratch: Path) -> None:
@@ -196,6 +225,7 @@ PARTS = {
 }
 
 if __name__ == "__main__":
+    torch.set_num_threads(CORES)
     with tempfile.TemporaryDirectory() as home:
         os.environ |= {"HOWDEEP_HOME": home, "HOWDEEP_DEVICE": "cpu"}
         with service("extractor") as server:

@@ -4,7 +4,6 @@ import io
 import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import timm
@@ -16,21 +15,14 @@ from torchvision.transforms import CenterCrop, Compose, Normalize, Resize, ToTen
 from howdeep_extractor.models.architectures import ChainArchitecture
 from howdeep_extractor.models.catalogue import find_network
 from howdeep_extractor.models.chains import ChainWeights, stored_keys
+from howdeep_extractor.models.tracing import EMBEDDING
 from howdeep_proto.settings import Settings
-
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 CORES = os.cpu_count() or 1
 UNITS = 4096
+MEAN, STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 
-preprocess = Compose(
-    [
-        Resize(224),
-        CenterCrop(224),
-        ToTensor(),
-        Normalize([0.485, 0.456, 0.406], [0.229, 0.224, 0.225]),
-    ]
-)
+preprocess = Compose([Resize(224), CenterCrop(224), ToTensor(), Normalize(MEAN, STD)])
 
 
 def decode(data: bytes) -> torch.Tensor:
@@ -43,7 +35,8 @@ def library_model(name: str) -> tuple[torch.nn.Module, list[str]]:
     architecture = network.architecture
     if not isinstance(architecture, ChainArchitecture):
         model = timm.create_model(architecture.name, pretrained=network.seed is None)
-        return model.eval(), [layer.name for layer in network.outline.defaults]
+        layers = [layer.name for layer in network.outline.defaults]
+        return model.eval(), ["head_drop" if it == EMBEDDING else it for it in layers]
     model = torchvision.models.get_model(architecture.name)
     weights = ChainWeights(architecture.chain, network)
     state = model.state_dict()
@@ -88,35 +81,3 @@ class Hooks(torch.nn.Module):
                     self(torch.stack([*pool.map(decode, photos[start : start + batch_size])]))
                 )
         return [torch.cat(layer).numpy() for layer in zip(*rows, strict=True)]
-
-
-class PlainOnnx:
-    """The hooks' network exported as it is, sampling included, with a batch on each core."""
-
-    def __init__(self, name: str, folder: Path) -> None:
-        import onnxruntime
-
-        with torch.no_grad():
-            torch.onnx.export(
-                Hooks(name).eval(),
-                (torch.zeros(2, 3, 224, 224),),
-                folder / "plain.onnx",
-                input_names=["images"],
-                dynamic_shapes=({0: torch.export.Dim.DYNAMIC},),
-                opset_version=20,
-                verbose=False,
-            )
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = 1
-        self.session = onnxruntime.InferenceSession(
-            folder / "plain.onnx", options, providers=["CPUExecutionProvider"]
-        )
-
-    def extract(self, photos: Sequence[bytes], batch_size: int) -> list[np.ndarray]:
-        def run(start: int) -> list[np.ndarray]:
-            images = np.stack([decode(data) for data in photos[start : start + batch_size]])
-            return self.session.run(None, {"images": images})
-
-        with ThreadPoolExecutor(CORES) as pool:
-            rows = list(pool.map(run, range(0, len(photos), batch_size)))
-        return [np.concatenate(layer) for layer in zip(*rows, strict=True)]

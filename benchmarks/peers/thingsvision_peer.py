@@ -3,6 +3,7 @@
 Runs in its own environment. Each line of input is a batch size and a folder to extract.
 """
 
+import os
 import sys
 from pathlib import Path
 
@@ -11,6 +12,7 @@ import torchvision
 from PIL import Image
 from thingsvision import get_extractor_from_model
 
+torch.set_num_threads(os.cpu_count())
 model = torchvision.models.vgg16().eval()
 model.load_state_dict(torch.load(sys.argv[1], weights_only=True))
 layers = [name for name, module in model.named_modules() if isinstance(module, torch.nn.ReLU)]
