@@ -13,6 +13,11 @@ Flags = NDArray[np.bool_]
 Indices = NDArray[np.intp]
 
 
+def raw_bytes(values: Floats) -> memoryview:
+    """Little-endian and row by row. No copy, if the array is laid out so."""
+    return np.ascontiguousarray(values, "<f4").reshape(-1).view(np.uint8).data
+
+
 def as_array(values: Any, what: str) -> NDArray[Any]:
     """Also a torch tensor on any device, without importing torch. `what` starts a sentence."""
     try:

@@ -30,6 +30,10 @@ class NotFoundError(HowdeepError):
     status = 404
 
 
+class TooSlowError(HowdeepError):
+    status = 408
+
+
 class ConflictError(HowdeepError):
     status = 409
 

@@ -1,21 +1,42 @@
 """The client's side of HTTP: the key, retries, and errors turned back into ours."""
 
 import time
-from contextlib import suppress
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import closing, suppress
+from typing import Any, TypeVar
 
 import httpx
 import tenacity
 from pydantic import SecretStr
 
+from howdeep_proto.byte_parts import joining_small
 from howdeep_proto.errors import HowdeepError, InputError, NotFoundError, UnavailableError
 from howdeep_proto.progress import log
 from howdeep_proto.server.addresses import is_loopback
 
-_BUSY_STATUS, _OUTAGE_STATUSES = 429, (502, 503, 504)
+_BUSY_STATUS, _OUTAGE_STATUSES = 429, (408, 502, 503, 504)
 _FIRST_CONTACT_PATIENCE_S = 3
 """An address that never answered is more likely mistyped than restarting."""
 _REMINDER_S = 60
+
+Parsed = TypeVar("Parsed")
+Reader = Callable[[httpx.Response], Parsed]
+
+
+class _Busy(Exception):
+    def __init__(self, reply: httpx.Response) -> None:
+        advice = reply.headers.get("Retry-After", "")
+        self.reason, self.pause_s = _message(reply), int(advice) if advice.isdecimal() else 1
+
+
+class _FewerWrites(httpx.SyncByteStream):
+    """httpx writes each file of a form in four parts, and the server wakes up for each."""
+
+    def __init__(self, stream: Any) -> None:
+        self._stream = stream
+
+    def __iter__(self) -> Iterator[bytes]:
+        return map(bytes, joining_small(self._stream))
 
 
 class Connection:
@@ -33,20 +54,13 @@ class Connection:
 
     def request(self, method: str, path: str, **arguments: Any) -> httpx.Response:
         """A successful reply. Takes the arguments of `httpx.Client.request`."""
-        # A busy server is alive, so waiting for it spends no patience.
-        while_busy = tenacity.Retrying(
-            retry=tenacity.retry_if_result(lambda reply: reply.status_code == _BUSY_STATUS),
-            wait=_advised_pause_s,
-        )
-        while_gone = tenacity.Retrying(
-            retry=tenacity.retry_if_exception_type(UnavailableError),
-            wait=tenacity.wait_exponential(0.1, max=2),
-            after=self._check_patience,
-        )
-        reply: httpx.Response = while_busy(while_gone, self._send, method, path, arguments)
-        if not reply.is_success:
-            raise error_for(reply.status_code, _message(reply))
-        return reply
+        return self._patiently(method, path, arguments, _whole)
+
+    def streamed(
+        self, parse: Callable[[Iterator[bytes]], Parsed], method: str, path: str, **arguments: Any
+    ) -> Parsed:
+        """What `parse` makes of a successful reply as it arrives, so it is never held whole."""
+        return self._patiently(method, path, arguments, lambda reply: parse(reply.iter_bytes()))
 
     def json(self, method: str, path: str, **arguments: Any) -> Any:
         """Also recognises an address at which something else than the service runs."""
@@ -69,18 +83,42 @@ class Connection:
             return bool(self.request("GET", "/").json()["service"] == self._service)
         return False
 
-    def _send(self, method: str, path: str, arguments: dict[str, Any]) -> httpx.Response:
+    def _patiently(
+        self, method: str, path: str, arguments: dict[str, Any], read: Reader[Parsed]
+    ) -> Parsed:
+        while_gone = tenacity.Retrying(
+            retry=tenacity.retry_if_exception_type(UnavailableError),
+            wait=tenacity.wait_exponential(0.1, max=2),
+            after=self._check_patience,
+        )
+        # A busy server is alive, so waiting for it spends no patience.
+        while True:
+            try:
+                return while_gone(lambda: self._send(method, path, arguments, read))
+            except _Busy as busy:
+                if time.monotonic() >= self._quiet_until:
+                    self._quiet_until = time.monotonic() + _REMINDER_S
+                    log.warning("Waiting for %s, which is busy: %s", self.url, busy.reason)
+                time.sleep(busy.pause_s)
+
+    def _send(
+        self, method: str, path: str, arguments: dict[str, Any], read: Reader[Parsed]
+    ) -> Parsed:
+        request = self._client.build_request(method, path, **arguments)
+        request.stream = _FewerWrites(request.stream)
         try:
-            reply = self._client.request(method, path, **arguments)
+            with closing(self._client.send(request, stream=True)) as reply:
+                self._has_answered = True
+                if reply.is_success:
+                    return read(reply)
+                reply.read()
         except httpx.TransportError as error:
             raise UnavailableError(str(error) or type(error).__name__) from error
-        self._has_answered = True
-        if reply.status_code == _BUSY_STATUS and time.monotonic() >= self._quiet_until:
-            self._quiet_until = time.monotonic() + _REMINDER_S
-            log.warning("Waiting for %s, which is busy: %s", self.url, _message(reply))
+        if reply.status_code == _BUSY_STATUS:
+            raise _Busy(reply)
         if reply.status_code in _OUTAGE_STATUSES:
             raise UnavailableError(_message(reply))
-        return reply
+        raise error_for(reply.status_code, _message(reply))
 
     def _check_patience(self, state: tenacity.RetryCallState) -> None:
         error = state.outcome and state.outcome.exception()
@@ -124,9 +162,9 @@ def error_for(status: int, message: str) -> HowdeepError:
     return kinds.get(status, HowdeepError)(message)
 
 
-def _advised_pause_s(state: tenacity.RetryCallState) -> int:
-    advice = state.outcome.result().headers.get("Retry-After", "") if state.outcome else ""
-    return int(advice) if advice.isdecimal() else 1
+def _whole(reply: httpx.Response) -> httpx.Response:
+    reply.read()
+    return reply
 
 
 def _message(reply: httpx.Response) -> str:

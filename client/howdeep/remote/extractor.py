@@ -90,10 +90,8 @@ class RemoteExtractor:
         fields = spec.model_dump(exclude_defaults=True) | {"skip_bad": skip_bad}
         if spec.layers:
             fields["layers"] = ",".join(spec.layers)
-        reply = self._connection.request(
-            "POST", "/features", data=fields, files=parts, headers={"Accept": wire.PROTOBUF}
-        )
-        return wire.from_protobuf(reply.content)
+        arguments = {"data": fields, "files": parts, "headers": {"Accept": wire.PROTOBUF}}
+        return self._connection.streamed(wire.from_protobuf, "POST", "/features", **arguments)
 
     def close(self) -> None:
         self._connection.close()

@@ -4,11 +4,12 @@ import math
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, Any, NamedTuple, cast
 
 import numpy as np
 
-from howdeep_proto.arrays import Floats
+from howdeep_proto.arrays import Floats, raw_bytes
+from howdeep_proto.byte_parts import Part, PartsWriter
 from howdeep_proto.contract.features import Failure
 from howdeep_proto.errors import InputError, TooLargeError, listing
 from howdeep_proto.feature_files import layout
@@ -41,10 +42,11 @@ def write_features(path: Path, header: Header, batches: Iterable[Rows]) -> None:
         (_write_npz if format == "npz" else _write_mat)(file, header, layers, texts)
 
 
-def write_npz_batch(file: IO[bytes], header: Header, batch: Rows) -> None:
-    """For a reply: without the shapes and indices, which every reply would repeat."""
-    texts = Texts({layout.IMAGES: []})
-    _write_zip(file, header, _noting_names(batch, texts), texts)
+def npz_reply(header: Header, batch: Rows) -> list[Part]:
+    """Without the shapes and indices, which every reply would repeat. Copies no array."""
+    file, texts = PartsWriter(), Texts({layout.IMAGES: []})
+    _write_zip(cast(IO[bytes], file), header, _noting_names(batch, texts), texts)
+    return file.parts
 
 
 def _noting_names(batch: Rows, texts: Texts) -> Mapping[str, Floats]:
@@ -106,11 +108,17 @@ def _write_zip(file: IO[bytes], header: Header, entries: Mapping[str, Any], text
             with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
                 if isinstance(values, _Spooled):
                     shape = (len(texts[layout.IMAGES]), *values.row_shape)
-                    about = {"descr": "<f4", "fortran_order": False, "shape": shape}
-                    np.lib.format.write_array_header_1_0(entry, about)
-                    entry.writelines(values.blocks())
+                    _write_floats(entry, shape, values.blocks())
+                elif values.dtype == np.float32:
+                    _write_floats(entry, values.shape, [raw_bytes(values)])
                 else:
                     np.save(entry, values)
+
+
+def _write_floats(npy: IO[bytes], shape: tuple[int, ...], blocks: Iterable[Part]) -> None:
+    about = {"descr": "<f4", "fortran_order": False, "shape": shape}
+    np.lib.format.write_array_header_1_0(npy, about)
+    npy.writelines(blocks)
 
 
 def _write_mat(

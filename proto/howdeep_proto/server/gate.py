@@ -1,15 +1,14 @@
 """Decides who gets in, before a byte of the body is read."""
 
-import asyncio
 import base64
 import secrets
 from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope, Send
 
-from howdeep_proto import errors, limits
+from howdeep_proto import errors
 from howdeep_proto.server.addresses import is_loopback
 from howdeep_proto.settings import Settings
 
@@ -23,23 +22,6 @@ _ADVICE = {
 def error_reply(status: int, message: str) -> JSONResponse:
     text = message.encode(errors="backslashreplace").decode()
     return JSONResponse({"detail": text}, status, _ADVICE.get(status))
-
-
-def _giving_up_on_silence(receive: Receive) -> Receive:
-    """A laptop that was shut in mid-upload must not keep its place in the queue for ever."""
-    body_is_due = True
-
-    async def receive_in_time() -> Message:
-        nonlocal body_is_due
-        try:
-            async with asyncio.timeout(limits.MAX_UPLOAD_PAUSE_SECONDS if body_is_due else None):
-                message = await receive()
-        except TimeoutError:
-            return {"type": "http.disconnect"}
-        body_is_due = message.get("more_body", False)
-        return message
-
-    return receive_in_time
 
 
 def _check_site(method: str, headers: Headers) -> None:
@@ -66,12 +48,11 @@ def _offered_key(authorization: str) -> bytes:
 
 
 class Gate:
-    """ASGI middleware: Host, Origin, key, body size, and a bound on requests that carry work."""
+    """ASGI middleware: the site, the host and the key."""
 
     def __init__(self, app: ASGIApp, settings: Settings) -> None:
         self._app = app
         self._settings = settings
-        self._open_bodies: list[int] = []
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -85,14 +66,9 @@ class Gate:
             if scope["method"] == "POST" and scope["query_string"]:
                 # Ignoring `?seed=3` would be a quietly wrong number.
                 raise errors.InputError("Options of a POST go in its body, not in the URL.")
-            size = self._admit(headers) if scope["method"] in ("POST", "PUT") else None
         except errors.HowdeepError as error:
             return await error_reply(error.status, str(error))(scope, receive, send)
-        try:
-            await self._app(scope, _giving_up_on_silence(receive), send)
-        finally:
-            if size is not None:
-                self._open_bodies.remove(size)
+        await self._app(scope, receive, send)
 
     def _check_host(self, headers: Headers) -> None:
         """A site can point a name of its own at localhost, and is then no other site."""
@@ -117,17 +93,3 @@ class Gate:
                 f"{fault}: set HOWDEEP_API_KEY, or send the header 'Authorization: Bearer KEY'. "
                 "In a browser, give it as the password, under any user name."
             )
-
-    def _admit(self, headers: Headers) -> int:
-        size_if_unstated = limits.MAX_BODY_BYTES if "transfer-encoding" in headers else 0
-        size = int(headers.get("content-length", size_if_unstated))
-        if size > limits.MAX_BODY_BYTES:
-            raise errors.TooLargeError(
-                f"The request has {size // limits.MEGABYTE} MB, over the limit of "
-                f"{limits.MAX_BODY_BYTES // limits.MEGABYTE} MB. Send it in parts."
-            )
-        requests, held = len(self._open_bodies), sum(self._open_bodies)
-        if requests >= limits.MAX_OPEN_REQUESTS or held + size > limits.MAX_OPEN_BODY_BYTES:
-            raise errors.BusyError("The queue is full. Try again after Retry-After seconds.")
-        self._open_bodies.append(size)
-        return size

@@ -10,8 +10,12 @@ from typing import Any
 
 import uvicorn
 from fastapi import FastAPI, Request, Response
+from fastapi.exception_handlers import http_exception_handler
 from fastapi.exceptions import RequestValidationError
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from starlette.exceptions import HTTPException
+from starlette.middleware import Middleware
+from starlette.requests import ClientDisconnect
 from starlette.responses import PlainTextResponse
 from starlette.types import Lifespan
 
@@ -20,9 +24,13 @@ from howdeep_proto.errors import HowdeepError, InputError, UnavailableError, val
 from howdeep_proto.message import Message
 from howdeep_proto.progress import log
 from howdeep_proto.server.addresses import is_loopback
+from howdeep_proto.server.bodies import BodyLimit
+from howdeep_proto.server.budget import Budgeted
+from howdeep_proto.server.forms import InMemoryFormRoute
 from howdeep_proto.server.gate import Gate, error_reply
-from howdeep_proto.server.monitoring import Monitor
+from howdeep_proto.server.monitoring import CLIENT_GONE, Monitor
 from howdeep_proto.server.pages import StartPage, add_pages, to_docs
+from howdeep_proto.server.sending import ImpatientProtocol
 from howdeep_proto.settings import Settings
 from howdeep_proto.signals import on_termination
 
@@ -57,9 +65,10 @@ def service_app(
         docs_url=None,  # These two pages load scripts from other hosts.
         redoc_url=None,
         max_body_size=limits.MAX_BODY_BYTES,
-        form_limits={"max_files": limits.MAX_IMAGES_PER_REQUEST},
+        middleware=[Middleware(Budgeted)],  # Inside the limit on a body.
         responses={"4XX": {"model": Problem, "description": "The request was refused"}},
     )
+    app.router.route_class = InMemoryFormRoute
     app.add_middleware(Gate, settings=settings)
     app.add_middleware(Monitor)
     add_pages(app, start_page)
@@ -81,16 +90,29 @@ def service_app(
     return app
 
 
-def bare_app(**arguments: Any) -> FastAPI:
+def bare_app(max_body_size: int, **arguments: Any) -> FastAPI:
     """Sends no telemetry, and gives every refusal as `{"detail": "one line"}`."""
     # Windows' registry may call scripts plain text, and browsers then refuse them.
     for suffix, kind in mimetypes.MimeTypes().types_map[True].items():
         mimetypes.add_type(kind, suffix)
     app = FastAPI(telemetry=_NO_TELEMETRY, **arguments)
+    app.add_middleware(BodyLimit, most_bytes=max_body_size)
 
     @app.exception_handler(HowdeepError)
-    async def ours(request: Request, error: HowdeepError) -> Response:
-        return error_reply(error.status, str(error))
+    @app.exception_handler(MemoryError)
+    @app.exception_handler(HTTPException)
+    @app.exception_handler(ClientDisconnect)
+    async def refuse(request: Request, error: BaseException) -> Response:
+        # FastAPI calls whatever happens while it reads a body "an error parsing the body".
+        cause = error.__cause__ if isinstance(error, HTTPException) else error
+        if isinstance(cause, HowdeepError):
+            return error_reply(cause.status, str(cause))
+        if isinstance(cause, MemoryError):
+            return error_reply(UnavailableError.status, "The server's memory ran out. Try again.")
+        if isinstance(cause, ClientDisconnect):
+            return Response(status_code=CLIENT_GONE)
+        assert isinstance(error, HTTPException)
+        return await http_exception_handler(request, error)
 
     @app.exception_handler(RequestValidationError)
     async def invalid(request: Request, error: RequestValidationError) -> Response:
@@ -132,5 +154,11 @@ def run(app: FastAPI, host: str, port: int) -> None:
     log.setLevel(logging.INFO)
     on_termination(signal.SIG_DFL)  # Raising, as commands do, would wait for the running work.
     uvicorn.run(
-        app, host=host, port=port, access_log=False, ws="none", timeout_graceful_shutdown=DRAIN_S
+        app,
+        host=host,
+        port=port,
+        http=ImpatientProtocol,
+        ws="none",
+        access_log=False,
+        timeout_graceful_shutdown=DRAIN_S,
     )

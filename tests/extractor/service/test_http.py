@@ -1,4 +1,3 @@
-import asyncio
 import hashlib
 import io
 import re
@@ -6,7 +5,7 @@ import signal
 import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import closing
 
 import httpx
 import numpy as np
@@ -17,12 +16,9 @@ import howdeep
 from benchmarks.harness.processes import service
 from howdeep.remote.connection import Connection
 from howdeep_extractor.service.features_route import _reply_format
-from howdeep_proto import limits
 from howdeep_proto.contract import features_pb2, wire
 from howdeep_proto.contract.features import EXTRACTOR_SERVICE
 from howdeep_proto.errors import InputError, UnavailableError
-from howdeep_proto.server.gate import Gate
-from howdeep_proto.settings import Settings
 from tests.extractor.pictures import encoded, picture, write_pictures
 
 MODEL = "untrained:alexnet"
@@ -155,8 +151,8 @@ def test_preview_shows_what_the_pixel_control_reads(server):
         ([("seed", (None, "1"))], {}, 422, "images=@"),
         ([*files(0), ("images", ("notes.txt", b"hello"))], {}, 422, "'notes.txt'"),
         ([("images", ("vast.ppm", b"P6 20000 20000 255 "))], {}, 413, "'vast.ppm'.*megapixels"),
-        (files(0) * 500, {"units": "all"}, 413, "reply would have"),
-        ([("images", ("a", b""))] * 2001, {}, 400, "2000"),
+        (files(0) * 1000, {"units": "all"}, 413, "reply would have"),
+        ([("images", ("a", b""))] * 2001, {}, 413, "2000"),
     ],
 )
 def test_a_refusal_names_the_cause(server, parts, fields, status, message):
@@ -183,13 +179,13 @@ def test_the_client_uploads_only_what_is_missing(server, tmp_path, monkeypatch):
     write_pictures(tmp_path, [f"img{i}.png" for i in range(70)], first_seed=100)
     (tmp_path / "copy.png").write_bytes((tmp_path / "img1.png").read_bytes())
     (tmp_path / "broken.png").write_bytes(b"junk")
-    uploaded, request = [], Connection.request
+    uploaded, request = [], Connection.streamed
 
-    def spy(self, method, path, **arguments):
+    def spy(self, *what, **arguments):
         uploaded.extend(part[0] for field, part in arguments.get("files", []) if field == "images")
-        return request(self, method, path, **arguments)
+        return request(self, *what, **arguments)
 
-    monkeypatch.setattr(Connection, "request", spy)
+    monkeypatch.setattr(Connection, "streamed", spy)
     howdeep.extract(sorted(tmp_path.glob("img?.png")), MODEL, "conv1", extractor=server.url)
     uploaded.clear()
     remote = howdeep.extract(tmp_path, MODEL, "conv1", extractor=server.url, skip_bad=True)
@@ -210,34 +206,6 @@ def test_a_request_with_no_readable_file_is_skipped_whole(server, tmp_path):
     local = howdeep.extract(paths, MODEL, "conv1", skip_bad=True)
     assert len(remote.skipped) == 40 and remote.skipped == local.skipped
     assert np.array_equal(remote["conv1"], local["conv1"])
-
-
-def announce(server, length):
-    """Sends the head of a request and none of its body."""
-    connection = socket.create_connection(("127.0.0.1", server.port), timeout=30)
-    kind = "multipart/form-data; boundary=b"
-    head = f"POST /features HTTP/1.1\r\nHost: localhost\r\nContent-Type: {kind}"
-    connection.sendall(f"{head}\r\nContent-Length: {length}\r\n\r\n".encode())
-    return connection
-
-
-def test_a_large_body_and_a_full_queue_are_refused_unread_and_the_client_waits(server, tmp_path):
-    with announce(server, limits.MAX_BODY_BYTES + 1) as connection:
-        assert b" 413 " in connection.recv(1000)
-    refused = 'howdeep_requests_total{route="other",status="429"}'
-    with ThreadPoolExecutor() as pool, ExitStack() as held:
-        for _ in range(limits.MAX_OPEN_REQUESTS):
-            held.enter_context(announce(server, 1000))
-        assert eventually(
-            lambda: metric(server, "howdeep_open_requests") > limits.MAX_OPEN_REQUESTS
-        )
-        head = held.enter_context(announce(server, 1000)).recv(1000)
-        assert b" 429 " in head and b"retry-after: 1" in head
-        write_pictures(tmp_path, ["a.png"])
-        patient = pool.submit(howdeep.extract, tmp_path, "pixels", extractor=server.url)
-        assert eventually(lambda: metric(server, refused) > 1)
-    assert patient.result().images == ["a.png"]
-    assert "Traceback" not in server.log()
 
 
 def test_work_whose_client_has_gone_is_dropped(server):
@@ -287,16 +255,3 @@ def test_sigterm_drains_and_the_client_rides_out_a_restart(tmp_path):
 )
 def test_foreign_hosts_and_origins_are_refused(server, headers, status):
     assert httpx.get(f"{server.url}/models", headers=headers).status_code == status
-
-
-def test_an_upload_that_falls_silent_gives_up_its_place(monkeypatch):
-    monkeypatch.setattr(limits, "MAX_UPLOAD_PAUSE_SECONDS", 0.01)
-    heard = []
-
-    async def app(scope, receive, send):
-        heard.append(await receive())
-
-    headers = [(b"host", b"localhost"), (b"content-length", b"9")]
-    scope = {"type": "http", "method": "POST", "path": "/", "query_string": b"", "headers": headers}
-    asyncio.run(Gate(app, Settings())(scope, lambda: asyncio.sleep(30), None))
-    assert heard == [{"type": "http.disconnect"}]

@@ -6,23 +6,26 @@ from contextlib import asynccontextmanager, closing
 from typing import Annotated
 
 from anyio.to_thread import current_default_thread_limiter
-from fastapi import FastAPI, Form, Query, Response, UploadFile
+from fastapi import FastAPI, Form, Query, Request, Response, UploadFile
 from PIL import Image
 from pydantic import ConfigDict, Field
 
 from howdeep_extractor.extractor import Extractor
-from howdeep_extractor.service.features_route import MULTIPART, add_features_route, read_upload
+from howdeep_extractor.service.features_route import add_features_route, read_upload
 from howdeep_proto import limits
 from howdeep_proto.contract.features import EXTRACTOR_SERVICE, ModelInfo, ModelSummary, Provenance
 from howdeep_proto.errors import InputError
 from howdeep_proto.images.pixels import network_input
 from howdeep_proto.message import Message, Seed
 from howdeep_proto.options.features import FeatureSpec, InputSize, Preprocessing
+from howdeep_proto.server.budget import claim_memory
+from howdeep_proto.server.forms import MULTIPART
 from howdeep_proto.server.pages import blank_without_default
 from howdeep_proto.server.serving import service_app
 from howdeep_proto.settings import Settings
 
 _SLOT_PATIENCE_S = 30
+_BYTES_PER_INDEX, _BYTES_PER_PREVIEW_PIXEL = 64, 16
 
 Layers = Annotated[str, Query(description="Comma-separated; the default layers if empty.")]
 Size = Annotated[InputSize | None, Query(description="Of the input; the model's own if absent.")]
@@ -54,7 +57,7 @@ def create_app(settings: Settings) -> FastAPI:
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         # Requests that wait for a model to load must not take the last thread from the others.
-        current_default_thread_limiter().total_tokens = 4 * limits.MAX_OPEN_REQUESTS
+        current_default_thread_limiter().total_tokens = 2 * limits.MAX_OPEN_REQUESTS
         with closing(extractor):
             yield
 
@@ -82,6 +85,7 @@ def create_app(settings: Settings) -> FastAPI:
 
     @app.get("/models/{model}/layers/{layer}/units", summary="The sampled positions")
     def sampled_units(
+        request: Request,
         model: str,
         layer: str,
         units: Annotated[int, Query(ge=1, le=limits.MAX_SAMPLED_UNITS)] = 4096,
@@ -91,6 +95,7 @@ def create_app(settings: Settings) -> FastAPI:
         spec = FeatureSpec.checked(model=model, layers=layer, units=units, seed=seed, size=size)
         if len(spec.layers) != 1:
             raise InputError(f"{layer!r} is not one layer. Ask for each by itself.")
+        claim_memory(request, _BYTES_PER_INDEX * units)
         [tap] = extractor.resolve(spec).taps.values()
         return SampledUnits(indices=tap.indices().tolist())
 
@@ -100,9 +105,12 @@ def create_app(settings: Settings) -> FastAPI:
         response_class=Response,
         responses={200: {"content": {"image/png": {}}}},
     )
-    def preview(form: Annotated[PreviewForm, Form(media_type=MULTIPART)]) -> Response:
+    def preview(
+        form: Annotated[PreviewForm, Form(media_type=MULTIPART)], request: Request
+    ) -> Response:
         spec = extractor.resolve(FeatureSpec(model=form.model, size=form.size))
         format, png = spec.network.outline.input, io.BytesIO()
+        claim_memory(request, _BYTES_PER_PREVIEW_PIXEL * format.size**2)
         pixels = network_input(read_upload(form.image), form.image.filename or "", form, format)
         Image.fromarray(pixels).save(png, "PNG")
         return Response(png.getvalue(), media_type="image/png")

@@ -1,15 +1,13 @@
 import asyncio
-import io
 import re
 import time
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Annotated, Any
 
-from fastapi import Depends, FastAPI, Form, Request, Response, UploadFile
+from fastapi import FastAPI, Form, Request, Response, UploadFile
 from fastapi.concurrency import run_in_threadpool
-from fastapi.responses import StreamingResponse
 from pydantic import ConfigDict, Field, model_validator
 
 from howdeep_extractor import metrics
@@ -18,18 +16,16 @@ from howdeep_extractor.scheduling.extraction import Extraction, ResolvedSpec
 from howdeep_proto import limits
 from howdeep_proto.contract import wire
 from howdeep_proto.contract.uploads import Upload
-from howdeep_proto.errors import BusyError, InputError, TooLargeError
+from howdeep_proto.errors import InputError, TooLargeError
 from howdeep_proto.feature_files.layout import Header
-from howdeep_proto.feature_files.writing import Rows, write_npz_batch
+from howdeep_proto.feature_files.writing import Rows, npz_reply
 from howdeep_proto.images.folders import check_file_size
 from howdeep_proto.options.features import FeatureSpec
+from howdeep_proto.server.budget import claim_memory
+from howdeep_proto.server.forms import MULTIPART
 from howdeep_proto.server.monitoring import CLIENT_GONE
 from howdeep_proto.server.pages import blank_without_default
-
-MULTIPART = "multipart/form-data"
-
-_JSON_GROWTH = 3
-"""A float32 takes up to about three times its four bytes as text."""
+from howdeep_proto.server.sending import reply_of_parts
 
 
 class FeaturesForm(FeatureSpec):
@@ -57,31 +53,7 @@ def read_upload(file: UploadFile) -> bytes:
     return file.file.read()
 
 
-class _ReplyBudget:
-    """Bounds the memory of all replies that are being built. Used on the event loop only."""
-
-    def __init__(self) -> None:
-        self._reserved = 0
-
-    @contextmanager
-    def reserve(self, size: int) -> Iterator[None]:
-        if size > limits.MAX_REPLY_BYTES:
-            raise TooLargeError(
-                f"The reply would have {size // limits.MEGABYTE} MB, over the limit of "
-                f"{limits.MAX_REPLY_BYTES // limits.MEGABYTE} MB. Ask for fewer images, layers or "
-                "units at a time, or for a binary format."
-            )
-        if self._reserved + size > limits.MAX_OPEN_REPLY_BYTES:
-            raise BusyError("Large replies are under way. Try again after Retry-After seconds.")
-        self._reserved += size
-        try:
-            yield
-        finally:
-            self._reserved -= size
-
-
 def add_features_route(app: FastAPI, extractor: Extractor) -> None:
-    budget = _ReplyBudget()
     binary = {"schema": {"type": "string", "format": "binary"}}
 
     @app.post(
@@ -91,9 +63,7 @@ def add_features_route(app: FastAPI, extractor: Extractor) -> None:
         responses={200: {"content": {wire.NPZ: binary, wire.PROTOBUF: binary}}},
     )
     async def features(
-        form: Annotated[FeaturesForm, Form(media_type=MULTIPART)],
-        request: Request,
-        until_sent: Annotated[ExitStack, Depends(_exit_stack)],
+        form: Annotated[FeaturesForm, Form(media_type=MULTIPART)], request: Request
     ) -> Response:
         digests = form.digests.split(",") if form.digests else []
         _check_images(len(form.images), len(digests))
@@ -101,18 +71,17 @@ def add_features_route(app: FastAPI, extractor: Extractor) -> None:
         timings: dict[str, float] = {}
         with ExitStack() as until_computed:
 
-            def start() -> Extraction:
+            def start() -> tuple[ResolvedSpec, Extraction]:
+                spec = extractor.resolve(form)
+                _claim_reply(request, spec.bytes_per_image * (len(form.images) + len(digests)))
                 files = form.images
                 uploads = [Upload.of(f.filename or "", partial(read_upload, f)) for f in files]
                 uploads += [Upload(digest, digest) for digest in digests]
-                return until_computed.enter_context(extractor.start(uploads, spec, form.skip_bad))
+                started = extractor.start(uploads, spec, form.skip_bad)
+                return spec, until_computed.enter_context(started)
 
             with _timed("lookup", timings):
-                spec = await run_in_threadpool(extractor.resolve, form)
-                size = spec.bytes_per_image * (len(form.images) + len(digests))
-                growth = _JSON_GROWTH if format == wire.JSON else 1
-                until_sent.enter_context(budget.reserve(size * growth))
-                extraction = await run_in_threadpool(start)
+                spec, extraction = await run_in_threadpool(start)
             with _timed("compute", timings):
                 if not await _ready_before_client_leaves(extraction, request):
                     return Response(status_code=CLIENT_GONE)
@@ -123,9 +92,14 @@ def add_features_route(app: FastAPI, extractor: Extractor) -> None:
         return reply
 
 
-async def _exit_stack() -> AsyncIterator[ExitStack]:
-    with ExitStack() as stack:
-        yield stack
+def _claim_reply(request: Request, size: int) -> None:
+    if size > limits.MAX_REPLY_BYTES:
+        raise TooLargeError(
+            f"The reply would have {size // limits.MEGABYTE} MB of features, over the limit of "
+            f"{limits.MAX_REPLY_BYTES // limits.MEGABYTE} MB. Ask for fewer images, layers or "
+            "units at a time."
+        )
+    claim_memory(request, size)
 
 
 def _check_images(files: int, digests: int) -> None:
@@ -172,9 +146,9 @@ def _encode(
 ) -> Response:
     batch = extraction.result()
     if format == wire.PROTOBUF:
-        return StreamingResponse(wire.to_protobuf(batch), media_type=format)
+        return reply_of_parts(wire.to_protobuf(batch), format)
     if format == wire.JSON:
-        return Response(wire.to_json(batch), media_type=format)
-    file, header = io.BytesIO(), Header.of(form, spec.model_info(), batch.provenance)
-    write_npz_batch(file, header, Rows(batch.names, batch.features, batch.failures))
-    return Response(file.getbuffer(), media_type=format)
+        return reply_of_parts(wire.to_json(batch), format)
+    header = Header.of(form, spec.model_info(), batch.provenance)
+    rows = Rows(batch.names, batch.features, batch.failures)
+    return reply_of_parts(npz_reply(header, rows), format)
