@@ -28,7 +28,7 @@ def run_session(folder: Path) -> None:
     consent.write_text("A scripted participant.")
     options = ["--consent", consent, "--blocks", BLOCKS, "--fixation-ms", "200,300"]
     with chromium() as browser, experiment_server(stimuli, *options) as server:
-        person = Participant(browser.new_context(), f"{server.url}/?participant=scripted")
+        person = Participant(browser.new_page(), f"{server.url}/?participant=scripted")
         person.consents()
         person.starts("Block 1")
         person.looks()
@@ -49,7 +49,8 @@ def main() -> None:
     print(trials["exposure_ms"].round().value_counts().sort_index().to_string())
     print(
         f"{len(trials)} trials at {1000 / trials['frame_ms'].median():.0f} Hz, "
-        f"{trials['timeout'].sum()} timed out; within one frame of 50 ms: {export.on_time:.1%}"
+        f"{trials['timeout'].sum()} timed out; within {export.tolerance_ms:g} ms of 50 ms: "
+        f"{export.on_time:.1%}"
     )
     sys.exit(export.on_time is None or export.on_time < 0.95)
 

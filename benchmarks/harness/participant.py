@@ -1,9 +1,11 @@
-"""A scripted participant in real Chromium, who sees the page and presses real keys."""
+"""A scripted participant in a real browser, who sees the page and presses real keys."""
 
+import json
 from contextlib import contextmanager
 
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import sync_playwright
 
+from benchmarks.harness.firefox import FirefoxPage
 from benchmarks.harness.processes import HOWDEEP, Server, free_port, program
 
 FLAGS = [
@@ -14,7 +16,6 @@ FLAGS = [
     "--disable-component-update",
     "--disable-sync",
 ]
-PATIENCE_MS = 30_000
 
 # Notes each picture once it has gone, and whether its left was brighter, as an animal's is;
 # and each prompt, which may be gone before a test looks.
@@ -45,6 +46,29 @@ new MutationObserver((changes) => {
 }).observe(document, { subtree: true, childList: true });
 """
 
+# A display whose frames come as `display` says, however busy the machine is. Each `lateEvery`th
+# frame is dropped, and with `lateOffset` the one that would end a picture. Time runs ahead, except
+# while the page waits for an answer. Key presses are stamped by the same clock.
+SIMULATED_DISPLAY = """
+let now = 0, frames = 0, phase;
+Object.defineProperty(KeyboardEvent.prototype, "timeStamp", { get: () => now, configurable: true });
+window.requestAnimationFrame = (callback) => {
+  const stage = document.getElementById("stage"), length = 1000 / display.hz;
+  const endsPicture = phase === "picture" && stage.dataset.phase === "blank";
+  const isLate = ++frames % display.lateEvery === 0 || (display.lateOffset && endsPicture);
+  phase = stage.dataset.phase;
+  const frame = () => callback(now += isLate ? 2 * length : length);
+  if (stage.hidden) setTimeout(frame);
+  else scheduler.postTask(frame, { delay: phase === "blank" && !endsPicture ? length : 0 });
+};
+"""
+READING = """(async (text) => {
+  for (const end = Date.now() + 30000; !document.body.innerText.includes(text); ) {
+    if (Date.now() > end) throw new Error(`No "${text}" in: ${document.body.innerText}`);
+    await new Promise((resolve) => setTimeout(resolve, 10));
+  }
+})"""
+
 
 @contextmanager
 def chromium():
@@ -60,35 +84,34 @@ def experiment_server(stimuli, *options):
 
 
 class Participant:
-    def __init__(self, context, url):
-        self.page = context.new_page()
-        self.seen, self.requests, self.errors = [], [], []
-        self.page.add_init_script(f"{{{EYES}}}")
-        self.page.on("request", lambda request: self.requests.append(request.url))
-        self.page.on("pageerror", lambda error: self.errors.append(str(error)))
-        self.page.on("console", self._note_violation)
-        self.page.goto(url)
+    """On a page of Playwright's or a `FirefoxPage`. With `hz`, on a simulated display."""
 
-    def _note_violation(self, message):
-        if "Content Security Policy" in message.text:
-            self.errors.append(message.text)
+    def __init__(self, page, url, hz=None):
+        self.page, self.seen = page, []
+        self.press = page.press if isinstance(page, FirefoxPage) else page.keyboard.press
+        page.add_init_script(f"{{{EYES}}}")
+        if hz:
+            page.add_init_script(f"{{window.display = {{ hz: {hz} }}; {SIMULATED_DISPLAY}}}")
+        page.goto(url)
 
     def reads(self, text):
-        visible = self.page.locator("section:visible")
-        expect(visible).to_contain_text(text, use_inner_text=True, timeout=PATIENCE_MS)
+        self.page.evaluate(f"{READING}({json.dumps(text)})")
 
-    def consents(self):
-        self.page.click("#agree")
+    def text(self, id):
+        return self.page.evaluate(f"document.getElementById('{id}').textContent")
+
+    def consents(self, label="I agree"):
+        self.reads(label)
+        self.page.evaluate("agree.focus()")
+        self.press(" ")
 
     def starts(self, title):
         self.reads(title)
         self.keys = {
-            self.page.inner_text(f"#{side}-meaning") == "animal": self.page.inner_text(
-                f"#{side}-key"
-            ).lower()
+            self.text(f"{side}-meaning") == "animal": self.text(f"{side}-key").lower()
             for side in ("first", "second")
         }
-        self.page.keyboard.press("Space")
+        self.press(" ")
 
     def looks(self):
         """The right key for the next picture."""
@@ -99,4 +122,4 @@ class Participant:
     def answers(self, times=1, right=True):
         for _ in range(times):
             key = self.looks()
-            self.page.keyboard.press(key if right else self.keys[key != self.keys[True]])
+            self.press(key if right else self.keys[key != self.keys[True]])

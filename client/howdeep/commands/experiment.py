@@ -1,15 +1,18 @@
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import App, Parameter
 
 from howdeep.commands.flags import Flattened, Port
-from howdeep.commands.terminal import stdout
+from howdeep.commands.terminal import print_table, stdout
 from howdeep.overwriting import refuse_to_replace
 from howdeep_proto.errors import InputError
 from howdeep_proto.files.outputs import new_file
 from howdeep_proto.options.experiment import ExportOptions, PageOptions, TaskOptions
+
+if TYPE_CHECKING:
+    from howdeep_experiment.session.export import Export
 
 app = App(name="experiment")
 
@@ -24,6 +27,7 @@ def serve(
     *,
     consent: Path,
     instructions: Path | None = None,
+    wording: Path | None = None,
     data: Path | None = None,
     host: str = "127.0.0.1",
     port: Port = 8080,
@@ -40,15 +44,63 @@ def serve(
         A text file with your consent form.
     instructions
         A text file with your instructions. The keys and the deadline are added to them.
+    wording
+        A file with other buttons and prompts. `howdeep experiment wording` prints one to edit.
     data
         The file that holds the trials. By default experiment.sqlite in STIMULI.
     host
         The address to listen on.
     """
     from howdeep_experiment.session.app import serve_experiment
+    from howdeep_experiment.session.wording import read_texts
 
+    texts = read_texts(consent, instructions, wording)
     task, page = task or TaskOptions(), page or PageOptions()
-    serve_experiment(stimuli, data, task, page, consent, instructions, host, port)
+    serve_experiment(stimuli, data, task, page, texts, host, port)
+
+
+@app.command
+def wording() -> None:
+    """Print the page's buttons and prompts, to translate for --wording."""
+    from howdeep_experiment.session.wording import Wording
+
+    stdout.print(Wording().as_toml())
+
+
+@app.command
+def status(study: StudyPath, /) -> None:
+    """Show who has joined, finished, dropped out and given usable trials."""
+    import pandas as pd
+
+    from howdeep_experiment.session.export import export_study
+
+    tables = export_study(study, ExportOptions())
+    people = tables.participants.sort_values("consented_at", kind="stable")
+    if len(people):
+        people["trials"] = people["trials"].astype(str) + " of " + people["planned"].astype(str)
+        people["accuracy"] = ["" if pd.isna(it) else f"{it:.0%}" for it in people["accuracy"]]
+        columns = ["participant", "set", "state", "trials", "answered", "usable", "accuracy"]
+        print_table(columns, people[columns].itertuples(index=False))
+        stdout.print()
+    _print_totals(tables)
+
+
+def _print_totals(tables: "Export") -> None:
+    people = tables.participants
+    states = ", ".join(
+        f"{(people['state'] == state).sum():,} {state}"
+        for state in ("finished", "active", "dropped out")
+    )
+    stdout.print(f"Participants: {len(people):,} joined, {states}.")
+    stdout.print(
+        f"Usable trials (answered, with the right exposure): {people['usable'].sum():,}, "
+        f"from {(people['usable'] > 0).sum():,} of them."
+    )
+    if tables.on_time is not None:
+        stdout.print(
+            f"Exposure within {tables.tolerance_ms:g} ms of {tables.exposure_ms} ms, "
+            f"by the browser's clock: {tables.on_time:.1%}"
+        )
 
 
 @app.command
@@ -87,17 +139,17 @@ def export(
         with new_file(path) as draft:
             write_csv(table, draft)
 
-    finished = tables.participants["finished_at"].notna().sum()
     stdout.print(f"Wrote {len(tables.trials):,} trials to {out}.")
-    stdout.print(f"Participants: {len(tables.participants):,} joined, {finished:,} finished.")
     for reason, count in tables.left_out["reason"].value_counts().items():
         stdout.print(f"Left out ({reason}): {count:,}")
-    if tables.on_time is not None:
-        stdout.print(f"Exposure within one frame, by the browser's clock: {tables.on_time:.1%}")
+    _print_totals(tables)
 
 
 def _has_header(columns: list[str], lines: list[bytes]) -> bool:
-    return lines[0].replace(b'"', b"") == ",".join(columns).encode()
+    from howdeep_experiment.session.export import LATER_COLUMNS
+
+    earlier = [name for name in columns if name not in LATER_COLUMNS]
+    return lines[0].replace(b'"', b"") in [",".join(it).encode() for it in (columns, earlier)]
 
 
 @app.command

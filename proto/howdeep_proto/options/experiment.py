@@ -92,22 +92,25 @@ class TaskOptions(Message):
 
 
 class PageOptions(Message):
-    """Words and links. These may change while a study runs."""
+    """Words, links and the display check. These may change while a study runs."""
 
     target_name: Words | None = None
     """What the instructions call a target. By default the class names."""
     distractor_name: Words | None = None
     """What the instructions call a distractor."""
-    id_parameter: Names = Field(default=("participant", "PROLIFIC_PID", "workerId"), min_length=1)
-    """The URL parameters that may hold the participant's id."""
+    id_parameter: Names = Field(default=("PROLIFIC_PID", "workerId", "participant"), min_length=1)
+    """The URL parameters that may hold the participant's id. The first that does counts."""
     completion_code: Words | None = None
     """One code for everybody, as Prolific wants. By default each person gets their own."""
     completion_url: HttpUrl | None = None
     """A link to offer at the end."""
+    exposure_tolerance_ms: float = Field(default=10, ge=2, allow_inf_nan=False)
+    """How far an exposure may be from the setting. A display that can't keep to it must wait."""
 
 
 class ExportOptions(Message):
     finished_only: bool = False
     """Leave out participants who did not reach the end."""
-    exposure_tolerance_ms: float = Field(default=20, ge=0)
-    """Leave out trials whose measured exposure is further than this from the setting."""
+    exposure_tolerance_ms: float | None = Field(default=None, ge=0)
+    """Leave out trials whose measured exposure is further than this from the setting. By default
+    the tolerance that the study was last served with."""

@@ -1,19 +1,25 @@
-"""The page in real Chromium against the real command."""
+"""The page in real browsers against the real command, mostly on a simulated display."""
 
+import re
+import sqlite3
 import time
+from contextlib import closing
 
 import httpx
 import pandas as pd
 import pytest
 
+from benchmarks.harness.firefox import firefox
 from benchmarks.harness.participant import Participant, chromium, experiment_server
 from benchmarks.harness.processes import howdeep
 from howdeep_experiment.session.export import export_study
 from howdeep_experiment.session.study import release_participant
+from howdeep_experiment.session.wording import Wording
 from howdeep_proto.options.experiment import ExportOptions
 
-QUICK = ["--fixation-ms", "100,150", "--practice-exposure-ms", 100, "--blocks", 2]
-ANY_EXPOSURE = ExportOptions(exposure_tolerance_ms=1e9)
+QUICK = ["--fixation-ms", 1000, "--practice-exposure-ms", 100, "--blocks", 2]
+PATIENT = ["--deadline-ms", 60_000, "--practice-deadline-ms", 60_000, "--feedback-ms", 1]
+"""So that a busy machine causes no timeout."""
 
 
 @pytest.fixture(scope="module")
@@ -24,10 +30,8 @@ def browser():
 
 @pytest.fixture(scope="module")
 def server(stimuli, consent, tmp_path_factory):
-    """Its deadlines are so long that a busy machine causes no timeout."""
     data = tmp_path_factory.mktemp("study") / "study.sqlite"
-    options = ["--consent", consent, "--data", data, *QUICK, "--feedback-ms", 1]
-    options += ["--deadline-ms", 60_000, "--practice-deadline-ms", 60_000]
+    options = ["--consent", consent, "--data", data, *QUICK, *PATIENT]
     options += ["--completion-code", "C0DE", "--completion-url", "https://example.org/?cc=C0DE"]
     with experiment_server(stimuli, *options) as server:
         server.data = data
@@ -40,8 +44,16 @@ def context(browser):
         yield context
 
 
+def visit(context, url, hz=60):
+    return Participant(context.new_page(), url, hz)
+
+
+def joined(server):
+    return set(export_study(server.data, ExportOptions()).participants["participant"])
+
+
 def in_block_one(context, server, name):
-    person = Participant(context, f"{server.url}/?participant={name}")
+    person = visit(context, f"{server.url}/?participant={name}")
     person.consents()
     person.starts("Practice")
     person.answers(2)
@@ -58,7 +70,7 @@ def wait_until(condition):
 
 def stored(server, name):
     """All of a participant's test trials, in order."""
-    export = export_study(server.data, ANY_EXPOSURE)
+    export = export_study(server.data, ExportOptions())
     trials = pd.concat([export.trials, export.left_out]).sort_values("trial")
     return trials[(trials["participant"] == name) & (trials["block"] > 0)]
 
@@ -67,12 +79,18 @@ def test_a_session_with_a_timeout_and_a_reload_goes_through_analyze(
     browser, stimuli, consent, tmp_path
 ):
     data, table = tmp_path / "study.sqlite", tmp_path / "trials.csv"
-    options = ["--consent", consent, "--data", data, *QUICK, "--feedback-ms", 50]
+    options = ["--consent", consent, "--data", data, "--fixation-ms", 100, "--blocks", 2]
+    options += ["--practice-exposure-ms", 100, "--feedback-ms", 50]
+    options += ["--exposure-tolerance-ms", 10_000]  # The frames are real, and may come late.
+    requests, problems = [], []
     with (
         experiment_server(stimuli, *options, "--deadline-ms", 2000) as server,
         browser.new_context() as context,
     ):
-        person = Participant(context, f"{server.url}/?PROLIFIC_PID=007&STUDY_ID=1")
+        context.on("request", lambda request: requests.append(request.url))
+        context.on("weberror", lambda error: problems.append(error.error))
+        context.on("console", lambda message: problems.append(message.text))
+        person = visit(context, f"{server.url}/?PROLIFIC_PID=007&STUDY_ID=1", hz=None)
         person.reads("Tübingen lab <img src=x onerror=alert(1)>")
         person.consents()
         person.starts("Practice")
@@ -96,13 +114,13 @@ def test_a_session_with_a_timeout_and_a_reload_goes_through_analyze(
         person.reads(code)
 
     assert len(set(person.seen)) == len(person.seen) == 10
-    assert not person.errors
-    assert all(url.startswith(f"{server.url}/") for url in person.requests)
-    assert not [url for url in person.requests if "animal" in url or "scene" in url]
+    assert not [it for it in problems if "willReadFrequently" not in str(it)]
+    assert all(url.startswith(f"{server.url}/") for url in requests)
+    assert not [url for url in requests if "animal" in url or "scene" in url]
 
     people = tmp_path / "people.csv"
     export = ["export", data, "--out", table, "--participants", people]
-    done = howdeep("experiment", *export, "--exposure-tolerance-ms", 10_000)
+    done = howdeep("experiment", *export)
     assert "Left out (interrupted): 1" in done.stdout
     assert pd.read_csv(people)["code"].tolist() == [code]
     trials = pd.read_csv(table, dtype=str, keep_default_na=False)
@@ -131,7 +149,7 @@ def test_trials_survive_a_lost_connection_a_reload_and_a_killed_server(context, 
     person.page.close()
     server.start()
 
-    person = Participant(context, f"{server.url}/?participant=unlucky")
+    person = visit(context, f"{server.url}/?participant=unlucky")
     person.starts("Block 2 of 2")
     context.set_offline(True)
     person.answers(4)
@@ -192,20 +210,22 @@ def test_leaving_the_window_repeats_a_fixation_but_never_a_picture(context, serv
 
 def test_an_id_belongs_to_one_tab_of_one_browser_until_it_is_released(browser, context, server):
     url = f"{server.url}/?participant=owner"
-    first = Participant(context, url)
+    first = visit(context, url)
     first.consents()
     first.reads("Practice")
-    second = Participant(context, url)
+    second = visit(context, url)
     first.reads("now open in another tab")
     second.starts("Practice")
     second.answers(2)
     second.reads("Block 1")
 
     with browser.new_context() as elsewhere:
-        stranger = Participant(elsewhere, url)
-        stranger.consents()
+        stranger = visit(elsewhere, url)
         stranger.reads("already started in another browser")
         release_participant(server.data, "owner")
+        stranger.page.reload()
+        stranger.page.click("#decline")
+        stranger.reads("what you did then is kept")
         stranger.page.reload()
         stranger.consents()
         stranger.reads("Block 1")
@@ -213,22 +233,218 @@ def test_an_id_belongs_to_one_tab_of_one_browser_until_it_is_released(browser, c
 
 def test_phones_refusers_and_links_without_an_id_store_nothing(browser, context, server):
     with browser.new_context(is_mobile=True, has_touch=True) as phone:
-        Participant(phone, f"{server.url}/?participant=phone").reads("needs a computer")
-    person = Participant(context, server.url)
+        visit(phone, f"{server.url}/?participant=phone").reads("needs a computer")
+    person = visit(context, server.url)
     person.reads("no participant id")
     person.page.goto(f"{server.url}/?workerId=refuser")
     person.page.click("#decline")
     person.reads("Nothing about you has been stored")
+    assert person.page.evaluate("localStorage.length") == 0
     person.page.goto(f"{server.url}/?PROLIFIC_PID={{{{%25PROLIFIC_PID%25}}}}")
+    person.reads("is not a participant id")  # Before any consent.
+    person.page.goto(f"{server.url}/?participant=ID")
+    person.reads("no participant id")
+    assert not {"phone", "refuser", "ID"} & joined(server)
+
+
+def test_declining_admits_what_was_stored_in_another_browser_meanwhile(browser, context, server):
+    url = f"{server.url}/?participant=torn"
+    late = visit(context, url)
+    late.reads("I do not agree")
+    with browser.new_context() as elsewhere:
+        early = visit(elsewhere, url)
+        early.consents()
+        early.reads("Practice")
+    late.page.click("#decline")
+    late.reads("what you did then is kept")
+
+
+def test_each_link_gives_the_id_that_was_meant(context, server):
+    printed = next(word for word in server.log().split() if word.startswith("http"))
+    links = {
+        "plain": f"{printed}?PROLIFIC_PID=plain&STUDY_ID=1",
+        "added": f"{printed}?participant=ID&PROLIFIC_PID=added",
+        "repeated": f"{printed}?participant=ID&participant=repeated",
+        "pasted": f"{printed}?participant=me?workerId=pasted",
+        "+a+b@lab.org": f"{printed}?participant=+a+b@lab.org",
+    }
+    person = visit(context, printed)
+    for link in links.values():
+        person.page.goto(link)
+        person.consents()
+        person.reads("Practice")
+    assert joined(server) >= set(links) and not {"ID", "me"} & joined(server)
+
+
+def test_a_session_keeps_the_id_that_it_began_with(context, server):
+    person = in_block_one(context, server, "begun")
+    person.page.goto(f"{server.url}/?participant=begun&PROLIFIC_PID=other")
+    person.reads("Block 1 of 2")
+
+
+def test_restarts_during_the_consent_lose_no_trial_and_store_the_text_read(
+    browser, context, stimuli, tmp_path
+):
+    consent, data = tmp_path / "consent.txt", tmp_path / "study.sqlite"
+    consent.write_text("First form.")
+    options = ["--consent", consent, "--data", data, *QUICK, *PATIENT]
+    with experiment_server(stimuli, *options) as server, browser.new_context() as elsewhere:
+        server.data = data
+        first = visit(context, f"{server.url}/?participant=first")
+        second = visit(elsewhere, f"{server.url}/?participant=second")
+        first.reads("First form.")
+        second.reads("First form.")
+        server.kill()
+        server.start()
+        first.consents()
+        first.starts("Practice")
+        first.answers(2)
+        first.starts("Block 1")
+        server.kill()
+        first.answers(4)
+        first.reads("check your connection")
+        first.page.close()
+
+        consent.write_text("Second form.")
+        server.start()
+        visit(context, f"{server.url}/?participant=first").reads("Block 2")
+        assert stored(server, "first")["correct"].tolist() == [1, 1, 1, 1]
+        second.consents()
+        second.reads("The study was updated")
+        assert second.text("consent-text") == "Second form." and joined(server) == {"first"}
+        second.consents()
+        second.reads("Practice")
+    with closing(sqlite3.connect(data)) as db:
+        query = "SELECT p.id, consent FROM participants p JOIN texts t ON t.id = p.texts"
+        assert dict(db.execute(query)) == {"first": "First form.", "second": "Second form."}
+
+
+def test_a_slow_display_is_told_so_before_the_consent(context, server):
+    person = visit(context, f"{server.url}/?participant=slow", hz=10)
+    person.reads("shows 10 frames a second")
+    person.page.evaluate("display.hz = 30")
+    person.reads("shows 30 frames a second")
+    person.page.evaluate("display.hz = 60")
+    person.reads("I agree")
+
+
+def test_the_task_waits_while_the_display_is_unfit(context, server):
+    person = in_block_one(context, server, "troubled")
+    for change, advice in [("hz: 30", "30 frames a second"), ("hz: 60, lateEvery: 2", "too busy")]:
+        key = person.looks()
+        person.page.evaluate(f"display = {{ {change} }}")
+        person.press(key)
+        person.reads(advice)
+        person.page.evaluate("display = { hz: 60 }")
+        person.starts("Paused")
+    person.looks()
+    person.page.set_viewport_size({"width": 900, "height": 200})
+    person.reads("window is too small")
+    person.page.set_viewport_size({"width": 900, "height": 500})
+    person.starts("Paused")
+    person.answers()
+    person.reads("Block 2")
+    trials = stored(server, "troubled")
+    assert trials["reason"].fillna("").tolist() == ["", "", "interrupted", ""]
+    kept = trials.loc[trials["reason"].isna(), ["exposure_ms", "window_width", "window_height"]]
+    assert kept.to_numpy().tolist() == [[50, 1280, 720], [50, 1280, 720], [50, 900, 500]]
+
+
+def test_exposures_that_keep_coming_out_wrong_pause_the_task(context, server):
+    person = visit(context, f"{server.url}/?participant=stutter")
     person.consents()
-    person.reads("is not a participant id")
-    joined = export_study(server.data, ANY_EXPOSURE).participants["participant"]
-    assert not {"phone", "refuser"} & set(joined)
+    person.starts("Practice")
+    person.answers(2)
+    person.page.evaluate("display.lateOffset = true")
+    person.starts("Block 1")
+    person.answers(3)
+    person.reads("too busy")
+    wait_until(lambda: len(stored(server, "stutter")) == 3)
+    assert stored(server, "stutter")["reason"].tolist() == ["exposure"] * 3
+
+
+def test_a_translated_page_runs_right_to_left_and_shows_the_keys_before_it_starts(
+    browser, stimuli, tmp_path
+):
+    hebrew = {name: f"מלל {number}." for number, (name, _) in enumerate(Wording())}
+    hebrew |= {"language": "he", "block": "חלק {block} מתוך {blocks}"}
+    texts = {
+        "consent": "טופס הסכמה.\n" * 40,
+        "instructions": "הביטו בצלב.\n" * 30,
+        "wording": Wording(**hebrew).as_toml(),
+    }
+    options = ["--data", tmp_path / "study.sqlite", *QUICK, *PATIENT]
+    for name, text in texts.items():
+        (tmp_path / name).write_text(text, "utf-16")
+        options += [f"--{name}", tmp_path / name]
+    with (
+        experiment_server(stimuli, *options) as server,
+        browser.new_context(viewport={"width": 500, "height": 400}) as context,
+    ):
+        person = visit(context, f"{server.url}/?participant=rtl")
+        page = person.page
+
+        def check(*ids):
+            latin = set(re.findall("[A-Za-z][A-Za-z0-9]*", page.inner_text("body") + page.title()))
+            assert latin <= {"S", "L", "animal", "scene", person.text("code")}
+            for id in ids:
+                assert page.evaluate(f"document.getElementById('{id}').matches(':dir(rtl)')")
+
+        person.reads(hebrew["agree"])
+        check("consent", "consent-text", "agree")
+        person.consents(hebrew["agree"])
+        person.reads(hebrew["practice"])
+        check("break", "break-text", "start")
+        assert page.evaluate("[scrollY, document.documentElement.lang]") == [0, "he"]
+        for _ in range(20):
+            first, second = (key.bounding_box() for key in page.locator("kbd").all())
+            person.starts(hebrew["practice"])
+            if page.is_visible("#stage"):
+                break
+        assert 0 <= first["y"] <= 400 - first["height"] and first["x"] < second["x"]
+        person.answers()
+        person.answers(right=False)
+        for block in (1, 2):
+            person.reads(f"חלק {block} מתוך 2")
+            check("break-title")
+            page.evaluate("scrollTo(0, 1000)")
+            person.starts(f"חלק {block}")
+            person.answers(4)
+        person.reads(hebrew["thanks"])
+        check("end", "end-text")
+        assert page.evaluate("prompts") == [hebrew["correct"], hebrew["wrong"]]
+
+
+def test_a_session_in_firefox(server):
+    url = f"{server.url}/?participant=fire+fox"
+    with firefox() as page:
+        page.set_viewport_size({"width": 900, "height": 200})
+        person = Participant(page, url, hz=60)
+        person.reads("window is too small")
+        page.evaluate("display.hz = 30")
+        page.set_viewport_size({"width": 900, "height": 700})
+        person.reads("30 frames a second")
+        page.evaluate("display.hz = 60")
+        person.consents()
+        person.starts("Practice")
+        person.answers(2)
+        person.starts("Block 1")
+        person.answers(3)
+        person.looks()
+        page.goto(url)
+        person.starts("Block 2")
+        person.answers(4, right=False)
+        person.reads("C0DE")
+    trials = stored(server, "fire+fox").dropna(subset="correct")
+    assert trials["correct"].tolist() == [1, 1, 1, 0, 0, 0, 0]
+    assert set(zip(trials["exposure_ms"], trials["window_height"], strict=True)) == {(50, 700)}
 
 
 # Runs one trial on a simulated display, and notes what each of its frames held.
-SIMULATED_DISPLAY = """async ({ hz, coarse, dropAt, pressAt }) => {
-  const { runTrial } = await import(`./trial.js?${Math.random()}`);
+ONE_TRIAL = """async ({ hz, coarse, dropAt, pressAt }) => {
+  const { runTrial } = await import("./trial.js");
+  const { Display } = await import("./display.js");
+  const display = new Display({ exposure_ms: 50, display_size: 8 }, 10);
   const file = new ImageData(8, 8);
   const phases = [];
   let frame = 0;
@@ -248,24 +464,25 @@ SIMULATED_DISPLAY = """async ({ hz, coarse, dropAt, pressAt }) => {
     callback(clock(frame));
   });
   const trial = { number: 1, fixation_ms: 1200, exposure_ms: 50, deadline_ms: 500 };
-  return { result: await runTrial(trial, file, ["s", "l"], () => {}), phases };
+  return { result: await runTrial(trial, file, ["s", "l"], display, () => {}), phases };
 }"""
 
 
 def test_whole_frames_at_any_refresh_rate_and_rt_from_onset(context, server):
-    person = Participant(context, server.url)
+    person = visit(context, server.url)
     person.reads("no participant id")
 
     def run(hz, coarse=False, drop_at=None, press_at=300):
         display = {"hz": hz, "coarse": coarse, "dropAt": drop_at, "pressAt": press_at}
-        done = person.page.evaluate(SIMULATED_DISPLAY, display)
+        done = person.page.evaluate(ONE_TRIAL, display)
         assert done["phases"].count("fixation") * 1000 / hz == pytest.approx(1200, abs=1000 / hz)
         frames = done["phases"].count("picture")
         assert done["result"]["exposure_ms"] == pytest.approx(frames * 1000 / hz, abs=1)
         return frames, done["result"].get("rt_ms")
 
-    for hz, frames in {24: 1, 60: 3, 75: 4, 120: 6, 144: 7, 240: 12}.items():
+    for hz, frames in {60: 3, 75: 4, 90: 5, 120: 6, 144: 7, 240: 12}.items():
         assert run(hz) == run(hz, coarse=True) == (frames, 300)
+    assert run(89.9) == run(90.1) == (5, 300)  # 4.5 frames go the same way each time.
     assert run(60, drop_at=1) == (3, 300)
     assert run(60, drop_at=2) == (4, 300)  # Too late to mend, so it is recorded as it was.
     assert run(60, press_at=10) == (3, 10)
@@ -278,7 +495,9 @@ def test_no_address_is_stored_or_logged(server):
     upgrade = {"Connection": "Upgrade", "Upgrade": "websocket", "Sec-WebSocket-Version": "13"}
     upgrade["Sec-WebSocket-Key"] = "AAAAAAAAAAAAAAAAAAAAAA=="
     with httpx.Client(base_url=server.url, headers=headers, trust_env=False) as client:
-        client.post("/api/join", json={"participant": "private"}).raise_for_status()
+        edition = client.get("/api/welcome").json()["edition"]
+        joining = {"participant": "private", "edition": edition}
+        client.post("/api/join", json=joining).raise_for_status()
         client.get("/missing")
         client.get("/api/welcome", headers=upgrade)
     assert "203.0.113.9" not in server.log()

@@ -8,11 +8,11 @@ from fastapi.staticfiles import StaticFiles
 from filelock import FileLock, Timeout
 from starlette.middleware.base import RequestResponseEndpoint
 
-from howdeep_experiment.session.exchange import Joining, Result, Standing, Welcome
+from howdeep_experiment.session.exchange import Arrival, Joining, Place, Result, Standing, Welcome
 from howdeep_experiment.session.study import Study
+from howdeep_experiment.session.wording import Texts
 from howdeep_experiment.stimuli.stimulus_folder import DATABASE, read_index
-from howdeep_proto.errors import ConflictError, InputError, NotFoundError, UnavailableError
-from howdeep_proto.files.text import decode, read_bytes
+from howdeep_proto.errors import ConflictError, NotFoundError, UnavailableError
 from howdeep_proto.limits import MEGABYTE
 from howdeep_proto.options.experiment import PageOptions, TaskOptions
 from howdeep_proto.progress import log
@@ -20,10 +20,6 @@ from howdeep_proto.server.addresses import is_loopback
 from howdeep_proto.server.serving import bare_app, require_free_port, run
 
 MAX_BODY_BYTES = 2 * MEGABYTE
-INSTRUCTIONS = (
-    "Keep your eyes on the cross. A picture will flash there for a moment. "
-    "Say what it showed as fast and as accurately as you can."
-)
 _HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
@@ -54,9 +50,13 @@ def experiment_app(study: Study) -> FastAPI:
     async def welcome() -> Welcome:
         return study.welcome
 
+    @app.post("/api/place")
+    def place(arrival: Arrival, token: Token) -> Place:
+        return study.place(arrival.participant, token)
+
     @app.post("/api/join", status_code=204)
     def join(joining: Joining, token: Token) -> None:
-        study.join(joining.participant, token)
+        study.join(joining, token)
 
     @app.get("/api/standing")
     def standing(token: Token) -> Standing:
@@ -81,13 +81,11 @@ def serve_experiment(
     data: Path | None,
     task: TaskOptions,
     page: PageOptions,
-    consent: Path,
-    instructions: Path | None,
+    texts: Texts,
     host: str,
     port: int,
 ) -> None:
     read_index(stimuli)  # Before the lock makes a file in a mistyped folder.
-    texts = _read_words(consent), _read_words(instructions) if instructions else INSTRUCTIONS
     data = (data or stimuli / DATABASE).resolve()
     try:
         # A second server must not rewrite the settings under the first.
@@ -100,16 +98,11 @@ def serve_experiment(
         ) from error
     with held:
         require_free_port(host, port)
-        app = experiment_app(Study(data, stimuli, task, page, *texts))
-        address = f"[{host}]" if ":" in host else host
+        app = experiment_app(Study(data, stimuli, task, page, texts))
+        link = f"http://[{host}]:{port}/" if ":" in host else f"http://{host}:{port}/"
         print(f"Trials go to {data}")
-        print(f"The link is http://{address}:{port}/?{page.id_parameter[0]}=ID", flush=True)
+        print(f"The link is {link} and a recruiting site adds each person's id to it.")
+        print(f"To take part yourself, open {link}?{page.id_parameter[-1]}=me", flush=True)
         if not is_loopback(host):
             log.warning("This is plain HTTP. Put it behind HTTPS before you invite participants.")
         run(app, host, port)
-
-
-def _read_words(path: Path) -> str:
-    if text := decode(read_bytes(path, str(path)), str(path)).strip():
-        return text
-    raise InputError(f"{str(path)!r} is empty. Write the text that participants should read.")

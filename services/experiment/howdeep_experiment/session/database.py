@@ -10,12 +10,12 @@ from howdeep_proto.errors import InputError, NotFoundError, UnavailableError
 from howdeep_proto.files.versions import check_version
 from howdeep_proto.options.experiment import STUDY_APPLICATION_ID
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
-_SCHEMA = f"""
+_VERSION_1 = f"""
 BEGIN;
 PRAGMA application_id = {STUDY_APPLICATION_ID};
-PRAGMA user_version = {FORMAT_VERSION};
+PRAGMA user_version = 1;
 CREATE TABLE study (
     id TEXT NOT NULL,
     task TEXT NOT NULL,  -- JSON
@@ -63,6 +63,20 @@ CREATE TABLE trials (
 ) WITHOUT ROWID;
 COMMIT;
 """
+_TO_VERSION_2 = (
+    "ALTER TABLE study ADD exposure_tolerance_ms REAL NOT NULL DEFAULT 10",
+    "ALTER TABLE trials ADD window_width INTEGER",
+    "ALTER TABLE trials ADD window_height INTEGER",
+    "ALTER TABLE participants ADD shown_code TEXT",
+    # Version 1 did not note whether a common code was shown in place of their own.
+    "UPDATE participants SET shown_code = code WHERE finished_at IS NOT NULL",
+    """CREATE TABLE later_consents (  -- given in another browser, after a release
+        participant TEXT NOT NULL REFERENCES participants,
+        texts INTEGER NOT NULL REFERENCES texts,
+        consented_at TEXT NOT NULL DEFAULT CURRENT_TIMESTAMP
+    )""",
+    "PRAGMA user_version = 2",
+)
 
 
 def find_database(path: Path) -> Path:
@@ -86,7 +100,7 @@ def transaction(path: Path, create: bool = False) -> Iterator[sqlite3.Connection
         with closing(sqlite3.connect(uri, uri=True, timeout=30, isolation_level=None)) as db, db:
             db.row_factory = sqlite3.Row
             if create and not db.execute("SELECT 1 FROM sqlite_master").fetchone():
-                db.executescript(_SCHEMA)
+                db.executescript(_VERSION_1)
             db.execute("BEGIN IMMEDIATE")
             _check_format(db, path)
             yield db
@@ -98,6 +112,22 @@ def transaction(path: Path, create: bool = False) -> Iterator[sqlite3.Connection
         if type(error) is not sqlite3.DatabaseError:
             raise
         raise InputError(f"{path.name!r} is no study, or a damaged one ({error}).") from error
+
+
+def upgrade(db: sqlite3.Connection) -> None:
+    """To the newest format, within the caller's transaction. A new study starts as version 1."""
+    if db.execute("PRAGMA user_version").fetchone()[0] == 1:
+        for statement in _TO_VERSION_2:
+            db.execute(statement)
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[sqlite3.Connection]:
+    """In the newest format. The file stays as it is, for an earlier release may be serving it."""
+    with transaction(find_database(path)) as db:
+        upgrade(db)
+        yield db
+        db.rollback()
 
 
 def _check_format(db: sqlite3.Connection, path: Path) -> None:

@@ -1,29 +1,43 @@
 """What the page and the server tell each other."""
 
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
+from howdeep_experiment.session.wording import Texts
 from howdeep_proto.message import Message
 from howdeep_proto.options.experiment import TaskOptions
 from howdeep_proto.options.trials import Milliseconds
 
 
-class Welcome(Message):
+class Welcome(Texts):
     """What anyone may read before they consent."""
 
     study: str
     """Keeps a browser's unsent trials from reaching a later study at the same address."""
+    edition: str = ""
+    """A digest of all else here. A page may stay open while the server restarts with changes."""
     id_parameters: tuple[str, ...]
-    consent: str
-    instructions: str
     target_name: str
     distractor_name: str
     task: TaskOptions
+    exposure_tolerance_ms: float
 
 
-class Joining(Message):
+class Arrival(Message):
     participant: str = Field(max_length=1000)
+
+
+Place = Literal["new", "here", "elsewhere", "released"]
+"""Where an id has started, as one browser sees it."""
+
+
+class Joining(Arrival):
+    edition: str
+    """Of the welcome that they agreed to."""
+
+
+_Pixels = Annotated[int, Field(ge=0, lt=2**31)]
 
 
 class Result(Message):
@@ -33,6 +47,8 @@ class Result(Message):
     rt_ms: Milliseconds | None = None
     exposure_ms: Milliseconds | None = None
     frame_ms: Milliseconds | None = None
+    window_width: _Pixels | None = None
+    window_height: _Pixels | None = None
 
     @model_validator(mode="after")
     def _check_fields(self) -> Self:

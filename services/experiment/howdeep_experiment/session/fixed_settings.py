@@ -17,10 +17,11 @@ def fix_settings(
     if db.execute("SELECT 1 FROM participants").fetchone():
         _check(db, stimuli, task)
     else:
-        db.execute("DELETE FROM study")
+        # The id never changes: browsers on the consent page know it already.
+        if not db.execute("UPDATE study SET task = ?", (task.model_dump_json(),)).rowcount:
+            study = (secrets.token_hex(8), task.model_dump_json())
+            db.execute("INSERT INTO study (id, task) VALUES (?, ?)", study)
         db.execute("DELETE FROM stimuli")
-        study = (secrets.token_hex(8), task.model_dump_json())
-        db.execute("INSERT INTO study (id, task) VALUES (?, ?)", study)
         db.executemany(
             "INSERT INTO stimuli VALUES (:name, :label, :is_target, :set_number, :sha256)",
             (stimulus.model_dump() for stimulus in stimuli),

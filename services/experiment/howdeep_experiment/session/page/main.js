@@ -1,30 +1,41 @@
-// The course of a session: consent, practice, blocks, completion code.
+// The course of a session: display check, consent, practice, blocks, completion code.
 
-import { askConsent, element, halt, notice, show, sleep, spaceBar } from "./screens.js";
-import { Refusal, request, Session } from "./server.js";
+import { Display } from "./display.js";
+import {
+  askConsent, element, halt, notice, say, show, sleep, spaceBar, useWording,
+} from "./screens.js";
+import { hasBegun, Refusal, request, Session } from "./server.js";
 import { runTrial } from "./trial.js";
 
 const PRACTICE = 0;
-const WAITING =
-  "Saving and loading…\n\nIf this takes long, check your connection. Nothing is lost, and the " +
-  "study goes on by itself.";
+const OUTDATED = 412;
+const PLACEHOLDER = "ID";
 
 function isPhoneOrTablet() {
   const touchOnly = matchMedia("(pointer: coarse) and (not (any-pointer: fine))").matches;
   return touchOnly || /Mobi|Android|iPhone|iPad/.test(navigator.userAgent);
 }
 
-function participantId(parameters) {
-  const query = new URLSearchParams(location.search);
-  return parameters.map((name) => query.get(name)?.trim()).find(Boolean);
+/** Of several ids in a link, the one that this browser has started under, or else the first. */
+function participantId({ study, id_parameters }) {
+  // A plus is no space here, and parameters may have been added with a second question mark.
+  const query = new URLSearchParams(location.search.replaceAll("+", "%2B").replaceAll("?", "&"));
+  const ids = id_parameters.flatMap((name) => query.getAll(name)).map((id) => id.trim());
+  return ids.find((id) => hasBegun(study, id)) ?? ids.find((id) => id && id !== PLACEHOLDER);
+}
+
+/** Says what to change, for as long as trials could not be shown properly. */
+async function waitForDisplay(display) {
+  for (let problem; (problem = display.problem()); await display.measure()) {
+    notice(say(problem, { rate: display.rate }));
+  }
 }
 
 function scoreText(score) {
   if (!score) return "";
   const percent = Math.round((100 * score.correct) / score.answered);
-  const right = score.answered ? `${percent}% of your answers were right` : "you gave no answers";
-  const late = score.timeouts ? ` Too slow: ${score.timeouts}.` : "";
-  return `In the last block, ${right}.${late}`;
+  const right = score.answered ? say("score", { percent }) : say("no_answers");
+  return score.timeouts ? `${right} ${say("timeouts", score)}` : right;
 }
 
 async function takeBreak(welcome, standing, title, paragraphs) {
@@ -44,30 +55,39 @@ async function takeBreak(welcome, standing, title, paragraphs) {
 }
 
 function feedback(trial, result) {
-  if (result.outcome === "timeout") return "Please respond faster!";
-  if (trial.right_key) return result.key === trial.right_key ? "Correct" : "Wrong";
+  if (result.outcome === "timeout") return say("faster");
+  if (trial.right_key) return say(result.key === trial.right_key ? "correct" : "wrong");
   return "";
 }
 
-async function runBlock(welcome, session, standing, isFirst) {
+async function runBlock({ welcome, session, display }, standing, isFirst) {
   const { task } = welcome;
   const { block, trials } = standing;
   const files = await Promise.all(trials.map((trial) => request(`images/${trial.image}`)));
   const practice = block === PRACTICE;
-  await takeBreak(welcome, standing, practice ? "Practice" : `Block ${block} of ${task.blocks}`, [
+  const title = practice ? say("practice") : say("block", { block, blocks: task.blocks });
+  await waitForDisplay(display);
+  await takeBreak(welcome, standing, title, [
     isFirst ? welcome.instructions : scoreText(standing.last_score),
-    practice && "The practice is slower than the study, and tells you whether you were right.",
-    `You have ${trials[0].deadline_ms / 1000} s to answer each picture.`,
+    practice && say("about_practice"),
+    say("deadline", { seconds: trials[0].deadline_ms / 1000 }),
   ]);
+  const pause = async (advice) => {
+    await waitForDisplay(display);
+    await takeBreak(welcome, standing, say("paused"), [advice]);
+  };
   for (let i = 0; i < trials.length; ) {
     const trial = trials[i];
-    const result = await runTrial(trial, files[i], task.keys, () => session.markShown(trial.number));
+    const markShown = () => session.markShown(trial.number);
+    const result = await runTrial(trial, files[i], task.keys, display, markShown);
     if (result) {
       session.record(result).catch(fail);
       i += 1;
     }
     if (!result || result.outcome === "interrupted") {
-      await takeBreak(welcome, standing, "Paused", ["Please stay in this window during a block."]);
+      await pause(say(display.problem() === "unsteady_display" ? "unsteady_display" : "stay"));
+    } else if (!display.keepsTime(trial.exposure_ms, result.exposure_ms)) {
+      await pause(say("unsteady_display"));
     } else if (feedback(trial, result)) {
       show("stage", { feedback: feedback(trial, result) });
       await sleep(task.feedback_ms);
@@ -83,45 +103,57 @@ function finish({ completion, last_score }) {
   show("end", { "end-text": scoreText(last_score), code: completion.code });
 }
 
-async function main() {
-  if (isPhoneOrTablet()) {
-    return halt("This study needs a computer with a keyboard. Please open the link on one.");
-  }
-  notice("Loading…");
+/** Up to the consent. Gives what a session needs, or nothing if it ends here. */
+async function admit(news = "") {
   const welcome = await request("welcome");
-  const participant = participantId(welcome.id_parameters);
-  if (!participant) {
-    return halt(
-      "This link has no participant id. Please open the study from the site that sent you here." +
-        `\n\nResearchers: add ?${welcome.id_parameters[0]}=ID to the address.`,
-    );
+  useWording(welcome.wording);
+  if (isPhoneOrTablet()) return halt(say("needs_computer"));
+  const participant = participantId(welcome);
+  if (!participant) return halt(say("no_id"));
+  const session = new Session(welcome.study, participant, () => halt(say("other_tab")));
+  const display = new Display(welcome.task, welcome.exposure_tolerance_ms);
+  notice(say("waiting"));
+  const place = await session.place();
+  if (place === "elsewhere") return halt(say("other_browser"));
+  if (place === "here") return { welcome, session, display };
+
+  // Before the consent, so that nobody takes a place in a set who can't do the task.
+  notice(say("checking_display"));
+  await display.measure();
+  await waitForDisplay(display);
+  const agrees = await askConsent(welcome.consent, news);
+  notice(say("waiting"));
+  if (!agrees) {
+    session.forget();
+    const isNew = (await session.place()) === "new";
+    return halt(say(isNew ? "declined" : "declined_after_starting"));
   }
-  const session = new Session(welcome.study, participant, () =>
-    halt("The study is now open in another tab. Please close this one."),
-  );
-  if (!(await session.hasJoined())) {
-    if (!(await askConsent(welcome.consent))) {
-      return halt("Nothing about you has been stored. You can close this page.");
-    }
-    notice(WAITING);
-    await session.join();
+  try {
+    await session.join(welcome.edition);
+  } catch (error) {
+    if (error.status === OUTDATED) return admit(error.message);
+    throw error;
   }
-  const side = `${welcome.task.display_size}px`;
+  return { welcome, session, display };
+}
+
+async function main() {
+  notice("…");
+  const admitted = await admit();
+  if (!admitted) return;
+  const side = `${admitted.welcome.task.display_size}px`;
   Object.assign(element("picture").style, { width: side, height: side });
   for (let isFirst = true; ; isFirst = false) {
-    notice(WAITING);
-    const standing = await session.standing();
+    notice(say("waiting"));
+    const standing = await admitted.session.standing();
     if (standing.completion) return finish(standing);
-    await runBlock(welcome, session, standing, isFirst);
+    await runBlock(admitted, standing, isFirst);
   }
 }
 
 function fail(error) {
   if (error instanceof Refusal) return halt(error.message);
-  if (error.name === "SecurityError") {
-    return halt("Please allow this site to store data in your browser, then reload the page.");
-  }
-  halt(`Something went wrong (${error}). Please reload the page to go on where you were.`);
+  halt(say(error.name === "SecurityError" ? "needs_storage" : "failure", { error }));
 }
 
 main().catch(fail);

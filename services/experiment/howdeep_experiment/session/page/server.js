@@ -41,6 +41,12 @@ function randomHex() {
   return Array.from(bytes, (byte) => byte.toString(16).padStart(2, "0")).join("");
 }
 
+const storagePrefix = (study, participant) => `howdeep/${study}/${participant}/`;
+
+/** Whether this browser has shown a picture under this id. */
+export const hasBegun = (study, participant) =>
+  localStorage.getItem(`${storagePrefix(study, participant)}unsent`) !== null;
+
 /** One participant in one tab. */
 export class Session {
   #participant;
@@ -54,8 +60,8 @@ export class Session {
   /** `onReplaced` is called when a newer tab takes over: two would show each image twice. */
   constructor(study, participant, onReplaced) {
     this.#participant = participant;
-    this.#prefix = `howdeep/${study}/${participant}/`;
-    this.#token = this.#load("token");
+    this.#prefix = storagePrefix(study, participant);
+    this.#token = this.#load("token") ?? randomHex();
     this.#unsent = this.#load("unsent") ?? [];
     this.#store("tab", randomHex());
     addEventListener("storage", (event) => {
@@ -65,22 +71,20 @@ export class Session {
     });
   }
 
-  /** Whether the server knows this browser. */
-  async hasJoined() {
-    if (!this.#token) return false;
-    try {
-      await request("standing", { token: this.#token });
-      return true;
-    } catch (error) {
-      if (error.status === 401) return false;
-      throw error;
-    }
+  /** Where the id has started: "new" if nowhere, "here", "elsewhere" or "released". */
+  place() {
+    return request("place", { token: this.#token, body: { participant: this.#participant } });
   }
 
-  async join() {
-    this.#token ??= randomHex();
+  async join(edition) {
     this.#store("token", this.#token);
-    await request("join", { token: this.#token, body: { participant: this.#participant } });
+    const body = { participant: this.#participant, edition };
+    await request("join", { token: this.#token, body });
+  }
+
+  /** For someone who declines: the name of this entry holds their id. */
+  forget() {
+    localStorage.removeItem(`${this.#prefix}tab`);
   }
 
   /** Sends what is unsent, then asks what comes next. */

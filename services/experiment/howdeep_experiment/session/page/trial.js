@@ -3,20 +3,8 @@
 // What an animation-frame callback changes reaches the screen when the next frame begins. So the
 // onset and offset are the timestamps of the frames after those that made the change.
 
+import { windowSize } from "./display.js";
 import { element } from "./screens.js";
-
-const FRAMES_MEASURED = 60;
-const FEWEST_FRAMES = 10;
-
-const intervals = [];
-
-/** The length of a frame over the last second or so: a window can move to another screen. */
-function frameMs() {
-  const lowerQuartile = [...intervals].sort((a, b) => a - b)[intervals.length >> 2];
-  // The mean evens out a coarse clock; the cut leaves out dropped frames.
-  const single = intervals.filter((interval) => interval <= 1.5 * lowerQuartile);
-  return single.reduce((sum, interval) => sum + interval) / single.length;
-}
 
 /** The same for caps lock and shift. On a layout without Latin letters, the key's position. */
 function keyName(event) {
@@ -35,7 +23,7 @@ class Watch {
   #left = false;
   #wake = () => {};
 
-  constructor(keys) {
+  constructor(keys, display) {
     const options = { signal: this.#listening.signal };
     const leave = () => {
       this.#left = true;
@@ -49,6 +37,7 @@ class Watch {
     };
     addEventListener("blur", leave, options);
     document.addEventListener("visibilitychange", leave, options);
+    visualViewport.addEventListener("resize", () => display.fitsPicture || leave(), options);
     addEventListener("keydown", press, options);
   }
 
@@ -78,21 +67,20 @@ function enter(phase) {
   element("stage").dataset.phase = phase;
 }
 
-async function fixate(watch, ms) {
+async function fixate(watch, display, ms) {
   const start = await watch.frame();
   enter("fixation");
   let now = start;
-  while (intervals.length < FEWEST_FRAMES || now - start < ms - 1.5 * frameMs()) {
+  while (!display.isMeasured || now - start < ms - 1.5 * display.frameMs) {
     const before = now;
     now = await watch.frame();
-    if (now > before) intervals.push(now - before);
-    if (intervals.length > FRAMES_MEASURED) intervals.shift();
+    display.noteInterval(now - before);
   }
 }
 
-async function flash(watch, trial) {
-  const frame = frameMs();
-  const frames = Math.max(1, Math.round(trial.exposure_ms / frame));
+async function flash(watch, display, trial) {
+  const frame = display.frameMs;
+  const frames = display.framesFor(trial.exposure_ms);
   await watch.frame();
   enter("picture");
   const onset = await watch.frame();
@@ -101,30 +89,32 @@ async function flash(watch, trial) {
   while (now - onset < (frames - 1.5) * frame) now = await watch.frame();
   enter("blank");
   now = await watch.frame();
-  const timing = { exposure_ms: rounded(now - onset), frame_ms: rounded(frame) };
+  const seen = { exposure_ms: rounded(now - onset), frame_ms: rounded(frame), ...windowSize() };
 
   const answer = () =>
     watch.presses.find(({ time }) => time >= onset && time - onset <= trial.deadline_ms);
   // A press just before the deadline may be delivered a frame later.
   while (!answer() && now - onset < trial.deadline_ms + frame) now = await watch.frame();
   const press = answer();
-  if (!press) return { outcome: "timeout", ...timing };
-  return { outcome: "answered", key: press.key, rt_ms: rounded(press.time - onset), ...timing };
+  if (!press) return { outcome: "timeout", ...seen };
+  return { outcome: "answered", key: press.key, rt_ms: rounded(press.time - onset), ...seen };
 }
 
 /**
- * The trial's result, or null if the participant left before the picture, so that it can be run
- * again. `beforePicture` is called in the last frame of the fixation.
+ * The trial's result. It is null if the participant left before the picture or the display has a
+ * problem, and the trial can then be run again. `beforePicture` is called in the last frame of
+ * the fixation.
  */
-export async function runTrial(trial, file, keys, beforePicture) {
-  const watch = new Watch(keys);
+export async function runTrial(trial, file, keys, display, beforePicture) {
+  const watch = new Watch(keys, display);
   let shown = false;
   try {
     await draw(file);
-    await fixate(watch, trial.fixation_ms);
+    await fixate(watch, display, trial.fixation_ms);
+    if (display.problem()) return null;
     beforePicture();
     shown = true;
-    return { number: trial.number, ...(await flash(watch, trial)) };
+    return { number: trial.number, ...(await flash(watch, display, trial)) };
   } catch (error) {
     if (!(error instanceof Interruption)) throw error;
     return shown ? { number: trial.number, outcome: "interrupted" } : null;
