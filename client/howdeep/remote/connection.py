@@ -5,12 +5,14 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from typing import Any, TypeVar
 
+import httpcore
 import httpx
 import tenacity
 from pydantic import SecretStr
 
 from howdeep_proto.byte_parts import joining_small
 from howdeep_proto.errors import HowdeepError, InputError, NotFoundError, UnavailableError
+from howdeep_proto.limits import MEGABYTE
 from howdeep_proto.progress import log
 from howdeep_proto.server.addresses import is_loopback
 
@@ -18,6 +20,9 @@ _BUSY_STATUS, _OUTAGE_STATUSES = 429, (408, 502, 503, 504)
 _FIRST_CONTACT_PATIENCE_S = 3
 """An address that never answered is more likely mistyped than restarting."""
 _REMINDER_S = 60
+
+# With the default of 64 KB, reading features takes twice the CPU time.
+httpcore.HTTP11Connection.READ_NUM_BYTES = MEGABYTE
 
 Parsed = TypeVar("Parsed")
 Reader = Callable[[httpx.Response], Parsed]

@@ -12,6 +12,9 @@ UNCOUNTED_BYTES = 3 * limits.MEGABYTE
 """A thread may take this much without asking, which spares small images the locks."""
 _ORDINARY_BYTES = limits.MAX_ORDINARY_DECODING_BYTES // 8
 
+# malloc keeps freed blocks of up to 32 MB for the thread that had them. Larger ones it gives back.
+Image.core.set_block_size(64 * limits.MEGABYTE)
+
 
 class Allowance:
     """Bytes that threads take and give back. First come, first served, so no large one starves."""

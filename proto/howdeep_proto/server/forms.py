@@ -1,7 +1,7 @@
 """Reads multipart forms into memory, where the budget counts them.
 
 Starlette's reader moves large files to a temporary disk, which may be full or be memory itself,
-and spends twice the time on each small file.
+and is slower on small files.
 """
 
 import io
