@@ -6,7 +6,7 @@ python -m benchmarks [IMAGES TRIALS]. With a study's data, the whole analysis is
 import subprocess
 import sys
 
-runs = [["extraction"], ["readout"], ["bootstrap"], ["commands"], ["gpu"]]
+runs = [["extraction"], ["path"], ["readout"], ["bootstrap"], ["commands"], ["gpu"]]
 if sys.argv[1:]:
     runs.append(["analysis", *sys.argv[1:]])
 for name, *arguments in runs:

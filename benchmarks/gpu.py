@@ -1,117 +1,130 @@
-"""The GPU's numbers against the CPU's, and its speed against two peers. Needs only this checkout.
+"""A GPU's numbers against the CPU's, and its speed against hooks. Needs only this checkout.
 
-python -m benchmarks.gpu [IMAGES] [--paper]
+python -m benchmarks.gpu [numbers] [speed] [served] [paper]
 
-Without a GPU it runs the same code on the CPU, on few images. --paper adds a whole analysis of
-82,100 generated images, which needs 30 GB of disk.
+All four take under 8 minutes on an H100. `paper` analyses 82,100 generated images and needs 30 GB
+of disk. Without a GPU the same code runs on the CPU, on a few images.
 """
 
-import argparse
 import os
+import sys
 import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import torch
-from torch.utils.data import DataLoader
 
 import howdeep
 from benchmarks.harness.photos import write_distinct_photos, write_photos
+from benchmarks.harness.processes import service
 from benchmarks.harness.timing import race, report
-from benchmarks.peers.hooks import CORES, Hooks, decode
+from benchmarks.peers.gpu_hooks import GpuHooks, WholeMaps, loader
 from howdeep.sources import open_source
-from howdeep_extractor.engines.choice import find_device
+from howdeep_extractor.engines.devices import TOLERANCES, find_device
 from howdeep_extractor.engines.probes import worst_error
 from howdeep_extractor.models.catalogue import find_network
-from howdeep_proto.contract.source import FeatureSource
 from howdeep_proto.errors import MissingDependencyError
-from howdeep_proto.images.folders import scan_folder
+from howdeep_proto.images.folders import ImageFile, scan_folder
 from howdeep_proto.options.features import FeatureSpec
 from howdeep_proto.settings import Settings
 
-
-class Files(torch.utils.data.Dataset):
-    def __init__(self, folder: Path) -> None:
-        self.paths = sorted(folder.iterdir())
-
-    def __len__(self) -> int:
-        return len(self.paths)
-
-    def __getitem__(self, index: int) -> torch.Tensor:
-        return decode(self.paths[index].read_bytes())
+DEVICE = find_device("auto")
+ON_GPU = DEVICE != "cpu"
+IMAGES = 16_384 if ON_GPU else 32
 
 
-class WholeMaps(Hooks):
-    """Copies each map to the host and samples there, as thingsvision does."""
-
-    def read(self, module, inputs, output) -> None:
-        super().read(module, inputs, output.to("cpu", copy=True))
-
-
-def through_loader(hooks: Hooks, loader: DataLoader, device: str) -> None:
-    with torch.inference_mode():
-        for images in loader:
-            torch.cat(hooks(images.to(device, non_blocking=True)), dim=1).cpu()
+def weighted(model: str) -> str:
+    """Untrained if its weights can't be had: the speed is the same."""
+    try:
+        return model if find_network(model, Settings().home).weights_file else ""
+    except MissingDependencyError:
+        return f"untrained:{model}"
 
 
-def features(source: FeatureSource, folder: Path, model: str) -> list[np.ndarray]:
-    batches = list(source.features(scan_folder(folder).images, FeatureSpec(model=model)))
-    return [
-        np.concatenate([batch.features[name] for batch in batches]) for name in batches[0].features
-    ]
+def rows_of(images: list[ImageFile], model: str, **settings: object) -> list[np.ndarray]:
+    with open_source(settings=Settings(cache_gb=0, **settings)) as source:
+        batches = list(source.features(images, FeatureSpec(model=model)))
+    return [np.concatenate([it.features[name] for it in batches]) for name in batches[0].features]
 
 
-def check_numbers(model: str, folder: Path, device: str) -> None:
-    with open_source(settings=Settings(device="cpu", cache_gb=0)) as source:
-        expected = features(source, folder, model)
-    for precision, tolerance in {"float32": 1e-4, "auto": 5e-3}.items():
-        settings = Settings(device=device, engine="torch", precision=precision, cache_gb=0)
-        with open_source(settings=settings) as source:
-            error = worst_error(features(source, folder, model), expected)
-            used = source.provenance(model).precision
-        print(
-            f"{device}, {precision} ({used}): worst layer off by {error:.1e} from ONNX on the CPU"
-        )
-        assert error < tolerance
+def numbers(scratch: Path) -> None:
+    """Every row of many requests at once, so that lanes that spoil each other's memory show."""
+    pictures = 64 if ON_GPU else 4
+    images = scan_folder(write_photos(scratch / "numbers", pictures * 8)).images
+    random = np.random.default_rng()
+    requests = [random.permutation(len(images))[:size] for size in random.integers(1, 300, 24)]
+    for model in map(weighted, ["vgg16", "resnet50", "vit_base_patch16_224"][: 3 if ON_GPU else 1]):
+        expected = rows_of(images[:pictures], model, device="cpu", engine="torch")
+
+        def error_of(request: np.ndarray, precision: str, model=model, expected=expected) -> float:
+            found = rows_of([images[i] for i in request], model, precision=precision)
+            return max(
+                worst_error([it[row] for it in found], [it[i % pictures] for it in expected])
+                for row, i in enumerate(request)
+            )
+
+        for asked in ("float32", "auto"):
+            with ThreadPoolExecutor(6) as pool:
+                error = max(
+                    pool.map(partial(error_of, precision=asked), requests[: 24 * ON_GPU + 1])
+                )
+            with open_source(settings=Settings(precision=asked)) as source:
+                used = source.provenance(model)
+            print(
+                f"{model}, {used.device}, {asked}: {used.precision}, worst row off by {error:.1e}"
+            )
+            assert used.device == DEVICE and error < TOLERANCES[used.precision], used.note
 
 
-def speed(model: str, scratch: Path, count: int, device: str) -> None:
-    on_gpu = device != "cpu"
-    folders = [write_photos(scratch / f"round{turn}", count) for turn in range(3)]
-    loader = DataLoader(
-        Files(folders[0]),
-        128 if on_gpu else 8,
-        num_workers=CORES,
-        pin_memory=on_gpu,
-        persistent_workers=True,
-    )
-    torch.backends.cudnn.benchmark = True
-
-    def peer(hooks: Hooks) -> None:
-        torch.backends.cudnn.allow_tf32 = True  # torch's default, which our engine turns off.
-        through_loader(hooks, loader, device)
-
-    def ours(source: FeatureSource, folder: Path) -> None:
-        for _ in source.features(scan_folder(folder).images, FeatureSpec(model=model)):
+def stream(folder: Path, model: str, url: str | None = None, **settings: object) -> None:
+    """Each call has a new sample of units, so nothing is cached."""
+    spec = FeatureSpec(model=model, seed=time.monotonic_ns() % 2**32)
+    with open_source(url, Settings(**settings)) as source:
+        for _ in source.features(scan_folder(folder).images, spec):
             pass
 
-    with open_source() as caching, open_source(settings=Settings(cache_gb=0)) as plain:
-        for source in (caching, plain):
-            ours(source, scratch / "few")
+
+def speed(scratch: Path) -> None:
+    few = IMAGES // 32
+    folder, small = write_photos(scratch / "speed", IMAGES), write_photos(scratch / "few", few)
+    batches, name = loader(folder, 128), torch.cuda.get_device_name() if ON_GPU else "the CPU"
+    vgg16, resnet50 = weighted("vgg16"), weighted("resnet50")
+    cases = [(vgg16, "float16"), (resnet50, "float16")] if ON_GPU else []
+    for model, precision in [*cases, (vgg16, "float32")]:
+        os.environ["HOWDEEP_PRECISION"] = precision
         rivals = {
-            "howdeep": lambda: ours(caching, folders.pop()),
-            "howdeep, cache off": partial(ours, plain, folders[0]),
-            "torch hooks with a DataLoader": partial(peer, Hooks(model, True, device)),
-            "whole maps copied to the host": partial(peer, WholeMaps(model, False, device)),
+            "howdeep.extract": lambda model=model: howdeep.extract(
+                folder, model, seed=time.monotonic_ns() % 2**32
+            ),
+            "streamed, embedded cache": partial(stream, folder, model),
+            "streamed, no cache": partial(stream, folder, model, cache_gb=0),
+            "tuned hooks": partial(GpuHooks(model, DEVICE, precision).through, batches),
         }
-        name = torch.cuda.get_device_name() if on_gpu else "the CPU"
-        report(f"{model}, 15 layers, {count} JPEGs, on {name}", race(rivals), count)
+        if precision == "float32":  # The network is the limit, so the cache does not matter.
+            del rivals["streamed, embedded cache"], rivals["streamed, no cache"]
+        stream(small, model)
+        rounds = 2 if precision == "float32" else 3
+        report(f"{model}, {precision}, {IMAGES} JPEGs, {name}", race(rivals, rounds), IMAGES)
+    del os.environ["HOWDEEP_PRECISION"]
+    copying = WholeMaps(vgg16, DEVICE, "float16" if ON_GPU else "float32")
+    seconds = race({"whole maps": partial(copying.through, loader(small, 32))}, 2)
+    report(f"Copying whole maps to the host, {few} JPEGs", seconds, few)
 
 
-def paper_analysis(model: str, scratch: Path, training: int) -> None:
-    stimuli = max(60, round(training * 2_100 / 80_000))
+def served(scratch: Path) -> None:
+    folder, model = write_photos(scratch / "served", IMAGES // 2), weighted("vgg16")
+    with service("extractor") as server:
+        stream(write_photos(scratch / "few", IMAGES // 32), model, server.url)
+        seconds = race({"one client": partial(stream, folder, model, server.url)}, 2)
+    report(f"POST /features, {model}, {IMAGES // 2} JPEGs", seconds, IMAGES // 2)
+
+
+def paper(scratch: Path) -> None:
+    training, stimuli = (80_000, 2_100) if ON_GPU else (200, 60)
     for seed, (part, count) in enumerate({"train": training, "images": stimuli}.items()):
         write_distinct_photos(scratch / part, count, seed)
     names = [image.name for image in scan_folder(scratch / "images").images]
@@ -121,28 +134,24 @@ def paper_analysis(model: str, scratch: Path, training: int) -> None:
         for person in range(281)
         for name in names[person % 7 :: 7]
     ).set_axis(["participant", "image", "correct"], axis=1)
+    started, seen = time.perf_counter(), set()
+
+    def progress(stage: str, done: int, total: int) -> None:
+        if stage not in seen:
+            seen.add(stage)
+            print(f"{time.perf_counter() - started:6.1f} s: {stage}")
+
     folders = {"train": scratch / "train", "out": scratch / "out"}
-    run = partial(howdeep.analyze, scratch / "images", trials, model=model, **folders)
-    report("A whole analysis, simulated trials", race({"howdeep": run}, 1), training + stimuli)
+    options = {"model": weighted("vgg16"), "unit_samples": 1, "progress": progress}
+    run = partial(howdeep.analyze, scratch / "images", trials, **folders, **options)
+    report("The paper's analysis, simulated trials", race({"howdeep": run}, 1), training + stimuli)
 
 
-def main() -> None:
-    device = find_device("auto")
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("images", type=int, nargs="?", default=32 if device == "cpu" else 8192)
-    parser.add_argument("--paper", action="store_true")
-    arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as home:
-        os.environ["HOWDEEP_HOME"], scratch = home, Path(home)
-        try:
-            model = find_network("vgg16", scratch).weights_file and "vgg16"
-        except MissingDependencyError:
-            model = "untrained:vgg16"
-        check_numbers(model, write_photos(scratch / "few", 11), device)
-        speed(model, scratch, arguments.images, device)
-        if arguments.paper:
-            paper_analysis(model, scratch, 200 if device == "cpu" else 80_000)
-
+PARTS = {part.__name__: part for part in (numbers, speed, served, paper)}
 
 if __name__ == "__main__":
-    main()
+    sys.stdout.reconfigure(line_buffering=True)
+    for part in sys.argv[1:] or PARTS:
+        with tempfile.TemporaryDirectory() as home:
+            os.environ["HOWDEEP_HOME"] = home
+            PARTS[part](Path(home))

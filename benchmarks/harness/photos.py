@@ -6,9 +6,11 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
+from joblib import Parallel, delayed
 from PIL import Image
 
 from howdeep_extractor.engines.probes import probe_images
+from howdeep_proto.parallel import CORES
 
 _DIFFERENT_PICTURES = 64
 
@@ -41,12 +43,16 @@ def write_photos(folder: Path, count: int, side: int = 256) -> Path:
 
 def write_distinct_photos(folder: Path, count: int, seed: int) -> None:
     """Two classes that differ slightly in colour, with no near copies among them."""
-    random = np.random.default_rng(seed)
-    for index in range(count):
-        label, cells = (
-            ("animal", "object")[index % 2],
-            random.integers(0, 240, (24, 24, 3), np.uint8),
-        )
+    parts = [range(start, min(count, start + 1000)) for start in range(0, count, 1000)]
+    write = delayed(_write_distinct)
+    Parallel(min(len(parts), CORES))(write(folder, part, seed) for part in parts)
+
+
+def _write_distinct(folder: Path, numbers: range, seed: int) -> None:
+    random = np.random.default_rng([seed, numbers.start])
+    for index in numbers:
+        label = ("animal", "object")[index % 2]
+        cells = random.integers(0, 240, (24, 24, 3), np.uint8)
         cells[..., index % 2] += 3
         (folder / label).mkdir(parents=True, exist_ok=True)
         image = Image.fromarray(cells).resize((256, 256), Image.Resampling.BICUBIC)

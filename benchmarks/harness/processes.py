@@ -91,6 +91,21 @@ def redis_server(*options):
     return server
 
 
+def nginx(servers, folder):
+    """One address for all `servers`."""
+    port = free_port()
+    folder.mkdir()
+    upstreams = "".join(f"server 127.0.0.1:{server.port} max_fails=0;" for server in servers)
+    scratch = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+    (folder / "nginx.conf").write_text(
+        f"daemon off; master_process off; pid nginx.pid; events {{}} http {{ access_log off;"
+        f"{''.join(f'{name}_temp_path {name};' for name in scratch)} upstream all {{ {upstreams} }}"
+        f"server {{ listen 127.0.0.1:{port}; client_max_body_size 512m;"
+        "location / { proxy_pass http://all; proxy_set_header Host $http_host; } } }"
+    )
+    return Server([program("nginx"), "-e", "stderr", "-p", folder, "-c", "nginx.conf"], port)
+
+
 def service(name, **env):
     """`howdeep serve NAME`, with `env` added to the environment."""
     port = free_port()

@@ -1,3 +1,3 @@
 """What the client and the services must agree on: messages, errors, limits and pixels."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

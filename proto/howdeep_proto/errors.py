@@ -1,11 +1,16 @@
 """Errors meant for users: one line that names the thing and the way out."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping
 from difflib import get_close_matches
 from typing import Any
 
 _PLACES = ("body", "query")
 _PLAINER = {"extra_forbidden": "no such option; check its spelling"}
+_NO_MEMORY = re.compile(
+    r"out of memory|not enough memory|allocate memory|bad.alloc|ALLOC(ATION)?_FAILED"
+    r"|Invalid buffer size"  # MPS
+)
 
 
 class HowdeepError(Exception):
@@ -60,6 +65,11 @@ class UnavailableError(HowdeepError):
 
 class OutOfMemoryError(UnavailableError, MemoryError):
     """No fault of the input, so `skip_bad` must not pass over it."""
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """torch, its CUDA libraries and ONNX Runtime mostly tell this only by the text."""
+    return isinstance(error, MemoryError) or bool(_NO_MEMORY.search(str(error)))
 
 
 def listing(names: Iterable[object], most: int = 5) -> str:

@@ -28,8 +28,8 @@ class Settings(BaseSettings):
     device: Annotated[str, AfterValidator(_known_device)] = "auto"
     engine: EngineName = "auto"
     precision: PrecisionName = "auto"
-    max_models: int = Field(default=3, ge=1)
-    """How many networks an extractor keeps in memory."""
+    models_gb: float = Field(default=4, gt=0)
+    """Memory for the networks that an extractor keeps loaded. VGG16 takes 1.1 GB."""
 
     redis_url: str | None = None
     cache_gb: float = Field(default=10, ge=0)

@@ -14,7 +14,7 @@ from benchmarks.harness.photos import write_photos
 from benchmarks.harness.processes import HOWDEEP
 from benchmarks.harness.processes import howdeep as command
 from benchmarks.memory import peak_megabytes
-from howdeep_extractor.engines.choice import find_device
+from howdeep_extractor.engines.devices import find_device
 from howdeep_extractor.engines.fused_engine import FusedEngine
 from howdeep_proto.errors import InputError
 from howdeep_proto.images.folders import scan_folder

@@ -61,11 +61,9 @@ class Connection:
         """A successful reply. Takes the arguments of `httpx.Client.request`."""
         return self._patiently(method, path, arguments, _whole)
 
-    def streamed(
-        self, parse: Callable[[Iterator[bytes]], Parsed], method: str, path: str, **arguments: Any
-    ) -> Parsed:
-        """What `parse` makes of a successful reply as it arrives, so it is never held whole."""
-        return self._patiently(method, path, arguments, lambda reply: parse(reply.iter_bytes()))
+    def streamed(self, read: Reader[Parsed], method: str, path: str, **arguments: Any) -> Parsed:
+        """What `read` makes of a successful reply as it arrives, so it is never held whole."""
+        return self._patiently(method, path, arguments, read)
 
     def json(self, method: str, path: str, **arguments: Any) -> Any:
         """Also recognises an address at which something else than the service runs."""

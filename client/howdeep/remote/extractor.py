@@ -1,10 +1,12 @@
 """A `FeatureSource` that is a running extractor."""
 
+from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 from urllib.parse import quote
 
+import httpx
 import numpy as np
 
 from howdeep.remote.connection import Connection
@@ -16,17 +18,26 @@ from howdeep_proto.contract.features import (
     ModelSummary,
     Provenance,
 )
-from howdeep_proto.contract.uploads import Upload, images_per_request, stream_requests
+from howdeep_proto.contract.uploads import (
+    CAPACITY_HEADER,
+    Upload,
+    images_per_request,
+    requests_to_fill,
+    stream_requests,
+)
 from howdeep_proto.errors import ConflictError, NotFoundError
 from howdeep_proto.images.folders import ImageFile
 from howdeep_proto.options.features import FeatureSpec
 
-_IMAGES_PER_CPU_REQUEST, _IMAGES_PER_GPU_REQUEST = 32, 256
+_CPU_CAPACITY, _GPU_CAPACITY = 32, 256
+"""What an extractor is taken to work on at once, until it has said."""
+_REMEMBERED_REPLIES = 200
 
 
 class RemoteExtractor:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
+        self._repliers: deque[str] = deque(maxlen=_REMEMBERED_REPLIES)
 
     def _about(
         self, model: str, part: str = "", layers: Sequence[str] = (), size: int | None = None
@@ -59,15 +70,20 @@ class RemoteExtractor:
         self, images: Sequence[ImageFile], spec: FeatureSpec, skip_bad: bool = False
     ) -> Iterator[FeatureBatch]:
         provenance = self.provenance(spec.model, spec.layers, spec.size)
-        most = _IMAGES_PER_CPU_REQUEST if provenance.device == "cpu" else _IMAGES_PER_GPU_REQUEST
+        capacity = _CPU_CAPACITY if provenance.device == "cpu" else _GPU_CAPACITY
         model = self.describe(spec.model, spec.layers, spec.size)
-        per_request = images_per_request(model, spec, most)
+        per_request = images_per_request(model, spec, capacity)
 
         def request(uploads: list[Upload]) -> FeatureBatch:
             no_rows = FeatureBatch(provenance, [], [], [], {})
             return _joined(uploads, self._fetch(uploads, spec, skip_bad) or [no_rows])
 
-        return stream_requests(images, per_request, request)
+        def in_flight() -> int:
+            """Enough for every extractor that has lately answered at this address."""
+            capacities = [int(replier.split()[1]) for replier in set(self._repliers)]
+            return sum(map(requests_to_fill, capacities or [capacity]))
+
+        return stream_requests(images, per_request, request, in_flight)
 
     def _fetch(
         self, uploads: list[Upload], spec: FeatureSpec, skip_bad: bool
@@ -90,8 +106,17 @@ class RemoteExtractor:
         fields = spec.model_dump(exclude_defaults=True) | {"skip_bad": skip_bad}
         if spec.layers:
             fields["layers"] = ",".join(spec.layers)
-        arguments = {"data": fields, "files": parts, "headers": {"Accept": wire.PROTOBUF}}
-        return self._connection.streamed(wire.from_protobuf, "POST", "/features", **arguments)
+
+        def read(reply: httpx.Response) -> FeatureBatch:
+            if replier := reply.headers.get(CAPACITY_HEADER):
+                self._repliers.append(replier)
+            return wire.from_protobuf(reply.iter_bytes())
+
+        # Kubernetes shares out connections, not requests, among the extractors of an address.
+        headers = {"Accept": wire.PROTOBUF, "Connection": "close"}
+        return self._connection.streamed(
+            read, "POST", "/features", data=fields, files=parts, headers=headers
+        )
 
     def close(self) -> None:
         self._connection.close()

@@ -2,15 +2,17 @@
 
 import hashlib
 import math
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
+from cachetools import LRUCache, cached
 
 from howdeep_proto.arrays import Floats, Indices
 from howdeep_proto.errors import InputError
+from howdeep_proto.limits import MAX_SAMPLED_UNITS_PER_IMAGE
 from howdeep_proto.message import Message
 from howdeep_proto.options.features import LayerRef, Units
 
@@ -39,6 +41,8 @@ class Layer(Message):
 
 
 AnyLayer = TypeVar("AnyLayer", bound=Layer)
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
 
 def layers_with(units: Units, layers: Sequence[AnyLayer], model: str) -> list[AnyLayer]:
@@ -50,20 +54,31 @@ def layers_with(units: Units, layers: Sequence[AnyLayer], model: str) -> list[An
     return [layer for layer in layers if layer.class_token or layer.is_vector]
 
 
-@lru_cache(maxsize=256)
+def keeping_indices(find: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Remembers arrays that are made from a sample, up to about those of the largest request."""
+    most_bytes = 9 * MAX_SAMPLED_UNITS_PER_IMAGE
+    recent: LRUCache[Any, Any] = LRUCache(most_bytes, lambda array: 1000 + array.nbytes)
+    return cached(recent, lock=threading.Lock())(find)
+
+
+@keeping_indices
 def sample_units(layer: str, size: int, units: int, seed: int) -> Indices:
     """The first `units` distinct values of a SHAKE-256 stream modulo `size`, sorted.
 
     No library's generator is involved, and a smaller sample is a subset of a larger one.
     """
     stream = hashlib.shake_256(f"howdeep-units-{SAMPLER_VERSION}:{seed}:{size}:{layer}".encode())
-    draws = 2 * units
+    # A little more than it takes on average, which is far more than `units` as they near `size`.
+    draws = 16 + math.ceil(1.1 * size * math.log(size / (size - units + 0.5)))
     while True:
         values = (np.frombuffer(stream.digest(8 * draws), "<u8") % size).astype(np.int64)
-        distinct, first_seen = np.unique(values, return_index=True)
-        if len(distinct) >= units:
-            return distinct[np.sort(np.argsort(first_seen)[:units])]
-        draws *= 2
+        # By value and then by position. One plain sort is ten times as fast as np.unique's.
+        ordered, positions = np.divmod(np.sort(values * draws + np.arange(draws)), draws)
+        is_first = np.diff(ordered, prepend=-1) > 0
+        if is_first.sum() >= units:
+            first_seen = positions[is_first]
+            return np.asarray(ordered[is_first][first_seen <= np.sort(first_seen)[units - 1]])
+        draws += draws // 2
 
 
 @dataclass(frozen=True)

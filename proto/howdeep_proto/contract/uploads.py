@@ -15,7 +15,10 @@ from howdeep_proto.options.features import FeatureSpec
 
 _CHUNK_BYTES = 64 * MEGABYTE
 """Of the files in one request, and of its reply."""
-_CHUNKS_IN_FLIGHT = 3
+_MOST_IN_FLIGHT = 48
+
+CAPACITY_HEADER = "Howdeep-Extractor"
+"""In each reply: a random name for the extractor, and how many images it works on at once."""
 
 
 @dataclass(frozen=True)
@@ -35,22 +38,41 @@ class Upload:
         return cls(name, hashlib.sha256(data).hexdigest(), data)
 
 
-def images_per_request(model: ModelInfo, spec: FeatureSpec, most: int) -> int:
-    """At most `most`, and fewer where the reply would be large."""
+def _usual_request(capacity: int) -> int:
+    return min(max(capacity, 32), 128)
+
+
+def requests_to_fill(capacity: int) -> int:
+    """How many requests keep an extractor busy that works on `capacity` images at once."""
+    return 2 + math.ceil(2 * capacity / _usual_request(capacity))
+
+
+def images_per_request(model: ModelInfo, spec: FeatureSpec, capacity: int) -> int:
+    """Fewer than usual where the reply would be large."""
     widest = max(
         max(layer.shape) if spec.units in ("mean", "cls") else math.prod(layer.shape)
         for layer in model.layers
     )
     width = min(widest, spec.units) if isinstance(spec.units, int) else widest
-    return max(1, min(most, _CHUNK_BYTES // (4 * width * len(spec.layers or model.layers))))
+    fitting = _CHUNK_BYTES // (4 * width * len(spec.layers or model.layers))
+    # A power of two divides into whole batches.
+    return min(_usual_request(capacity), 1 << max(0, fitting.bit_length() - 1))
 
 
 def stream_requests(
-    images: Sequence[ImageFile], per_request: int, request: Callable[[list[Upload]], FeatureBatch]
+    images: Sequence[ImageFile],
+    per_request: int,
+    request: Callable[[list[Upload]], FeatureBatch],
+    in_flight: Callable[[], int],
 ) -> Iterator[FeatureBatch]:
-    """Keeps a few requests in flight and yields their replies in order."""
+    """Yields the replies in order. `in_flight` says how many requests to keep open just now."""
+
+    def serve(part: Sequence[ImageFile]) -> list[FeatureBatch]:
+        return [request(uploads) for uploads in _read(part)]
+
+    parts = (images[start : start + per_request] for start in range(0, len(images), per_request))
     start, first = 0, None
-    for batch in _in_order(request, _chunks(images, per_request)):
+    for batch in _in_order(serve, parts, in_flight):
         first = first or batch.provenance
         if batch.provenance.numerics != first.numerics:
             raise ConflictError(
@@ -62,36 +84,37 @@ def stream_requests(
         yield replace(batch, failures=failures)
 
 
-def _chunks(images: Sequence[ImageFile], per_request: int) -> Iterator[list[Upload]]:
-    # Even parts, so that the last is no straggler.
-    per_request = math.ceil(len(images) / max(1, math.ceil(len(images) / per_request)))
-    chunk: list[Upload] = []
+def _read(images: Sequence[ImageFile]) -> Iterator[list[Upload]]:
+    """As one request, or as several if the files are large."""
+    uploads: list[Upload] = []
     size = 0
     for image in images:
         try:
             data = image.read()
-            chunk.append(Upload(image.name, image.sha256, data))
+            uploads.append(Upload(image.name, image.sha256, data))
             size += len(data)
         except HowdeepError as error:
-            chunk.append(Upload(image.name, "", refusal=error))
-        if len(chunk) == per_request or size >= _CHUNK_BYTES:
-            yield chunk
-            chunk, size = [], 0
-    if chunk:
-        yield chunk
+            uploads.append(Upload(image.name, "", refusal=error))
+        if size >= _CHUNK_BYTES:
+            yield uploads
+            uploads, size = [], 0
+    if uploads:
+        yield uploads
 
 
 def _in_order(
-    request: Callable[[list[Upload]], FeatureBatch], chunks: Iterator[list[Upload]]
+    serve: Callable[[Sequence[ImageFile]], list[FeatureBatch]],
+    parts: Iterator[Sequence[ImageFile]],
+    in_flight: Callable[[], int],
 ) -> Iterator[FeatureBatch]:
-    pool = ThreadPoolExecutor(_CHUNKS_IN_FLIGHT)
-    replies: deque[Future[FeatureBatch]] = deque()
+    pool = ThreadPoolExecutor(_MOST_IN_FLIGHT)
+    replies: deque[Future[list[FeatureBatch]]] = deque()
     try:
-        for chunk in chunks:
-            replies.append(pool.submit(request, chunk))
-            if len(replies) > _CHUNKS_IN_FLIGHT:
-                yield replies.popleft().result()
+        for part in parts:
+            while len(replies) >= min(in_flight(), _MOST_IN_FLIGHT):
+                yield from replies.popleft().result()
+            replies.append(pool.submit(serve, part))
         while replies:
-            yield replies.popleft().result()
+            yield from replies.popleft().result()
     finally:
         pool.shutdown(wait=False, cancel_futures=True)

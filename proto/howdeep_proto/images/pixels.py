@@ -50,9 +50,11 @@ def network_input(data: bytes, name: str, options: Preprocessing, format: InputF
         return np.asarray(prepare(image, options, format))
 
 
-def unnamed_input(data: bytes, options: Preprocessing, format: InputFormat) -> Pixels:
+def unnamed_input(
+    data: bytes, options: Preprocessing, format: InputFormat, most_pixels: int = MAX_IMAGE_PIXELS
+) -> Pixels:
     """As `network_input`, but raises `BadImage`."""
-    with _decoded(data, options.background) as image:
+    with _decoded(data, options.background, most_pixels) as image:
         return np.asarray(prepare(image, options, format))
 
 
@@ -70,9 +72,11 @@ def decoded(data: bytes, name: str, background: str = "#ffffff") -> Iterator[Ima
 
 
 @contextmanager
-def _decoded(data: bytes, background: str) -> Iterator[Image.Image]:
+def _decoded(
+    data: bytes, background: str, most_pixels: int = MAX_IMAGE_PIXELS
+) -> Iterator[Image.Image]:
     try:
-        stored = _open(data)
+        stored = _open(data, most_pixels)
         size = bytes_to_decode(stored)
         with room_for(size):
             image = _load(stored, data, background, size)
@@ -86,7 +90,7 @@ def _decoded(data: bytes, background: str) -> Iterator[Image.Image]:
         ) from error
 
 
-def _open(data: bytes) -> Image.Image:
+def _open(data: bytes, most_pixels: int) -> Image.Image:
     """Reads the header only."""
     try:
         image = Image.open(io.BytesIO(data), formats=_FORMATS)
@@ -96,7 +100,7 @@ def _open(data: bytes) -> Image.Image:
         raise
     except Exception as error:
         raise _damage(error, _MOST_BYTES_TO_OPEN_WEBP if data[8:12] == b"WEBP" else 0) from error
-    if image.width * image.height > MAX_IMAGE_PIXELS or max(image.size) > MAX_IMAGE_SIDE:
+    if image.width * image.height > most_pixels or max(image.size) > MAX_IMAGE_SIDE:
         raise BadImage(_TOO_LARGE, TooLargeError)
     return image
 

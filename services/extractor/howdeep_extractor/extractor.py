@@ -1,24 +1,44 @@
 """The extractor: a `FeatureSource` in this process, and what the HTTP app serves."""
 
+import os
+import secrets
 from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import AbstractContextManager, closing, contextmanager
+from functools import cache, partial
 
 from howdeep_extractor.cache.feature_cache import Cache
-from howdeep_extractor.engines.choice import check_settings, find_device, open_engine
+from howdeep_extractor.engines.choice import check_settings, open_engine
+from howdeep_extractor.engines.devices import dead_devices, find_device
 from howdeep_extractor.models import catalogue, own_models
 from howdeep_extractor.scheduling.extraction import Extraction, ResolvedSpec
 from howdeep_extractor.scheduling.runner import Runner
 from howdeep_extractor.scheduling.runner_pool import RunnerPool
 from howdeep_proto.contract.features import FeatureBatch, ModelInfo, ModelSummary, Provenance
-from howdeep_proto.contract.uploads import Upload, images_per_request, stream_requests
+from howdeep_proto.contract.uploads import (
+    Upload,
+    images_per_request,
+    requests_to_fill,
+    stream_requests,
+)
 from howdeep_proto.errors import UnavailableError
 from howdeep_proto.images.folders import ImageFile
+from howdeep_proto.limits import MEGABYTE
 from howdeep_proto.options.features import FeatureSpec, Preprocessing
 from howdeep_proto.progress import log
 from howdeep_proto.settings import Settings
 
-_CACHE_OVERHEAD = 1.1
+_BYTES_PER_PARAMETER, _BYTES_PER_MODEL = 8, 16 * MEGABYTE
+"""Engines hold the weights in float32 and about as much again in their own layout."""
+
+
+@cache
+def _loaded_networks(process_id: int, budget_gb: float) -> RunnerPool:
+    """They outlive an Extractor, so that a second `howdeep.extract` loads nothing.
+
+    A forked process has none of its parent's threads, so it needs its own.
+    """
+    return RunnerPool(budget_gb * 1e9)
 
 
 class Extractor:
@@ -27,9 +47,10 @@ class Extractor:
     def __init__(self, settings: Settings, slot_patience_s: float | None = None) -> None:
         self.device = find_device(settings.device)
         check_settings(settings, self.device)
+        self.name = secrets.token_hex(4)
         self._settings = settings
         self._cache = Cache.open(settings)
-        self._pool = RunnerPool(settings.max_models, slot_patience_s)
+        self._patience_s = slot_patience_s
         self._closed: Future[None] = Future()
 
     def models(self, everything: bool = False) -> list[ModelSummary]:
@@ -57,14 +78,18 @@ class Extractor:
         return own_models.trained_on(model, self._settings.home)
 
     def _lease(self, spec: ResolvedSpec) -> AbstractContextManager[Runner]:
-        network = spec.network
+        network, settings = spec.network, self._settings
         other_modules = not all(tap.layer.default for tap in spec.taps.values())
 
         def load() -> Runner:
-            engine = open_engine(network, self._settings, self.device, other_modules)
-            return Runner(engine, network.outline.input, self._cache)
+            engine = open_engine(network, settings, self.device, other_modules)
+            return Runner(engine, network.outline.input)
 
-        return self._pool.lease((network.identity, network.own_file, other_modules), load)
+        engine = settings.home, settings.device, settings.engine, settings.precision, other_modules
+        key = network.identity, network.own_file, engine
+        size = _BYTES_PER_MODEL + _BYTES_PER_PARAMETER * network.outline.parameters
+        pool = _loaded_networks(os.getpid(), settings.models_gb)
+        return pool.lease(key, size, load, self._patience_s)
 
     @contextmanager
     def start(
@@ -72,7 +97,7 @@ class Extractor:
     ) -> Iterator[Extraction]:
         """Leaving the block drops whatever has not been computed yet."""
         with self._lease(spec) as runner:
-            extraction = Extraction(uploads, spec, runner, skip_bad)
+            extraction = Extraction(uploads, spec, runner, self._cache, skip_bad)
             with closing(extraction):
                 yield extraction
 
@@ -80,15 +105,8 @@ class Extractor:
         self, images: Sequence[ImageFile], spec: FeatureSpec, skip_bad: bool = False
     ) -> Iterator[FeatureBatch]:
         resolved = self.resolve(spec)
-        size_gb = len(images) * resolved.bytes_per_image / 1e9
-        if not self._settings.redis_url and 0 < self._settings.cache_gb < size_gb * _CACHE_OVERHEAD:
-            log.warning(
-                "These features outgrow the cache, so a late interruption would start over. "
-                "HOWDEEP_CACHE_GB=%d would hold them.",
-                size_gb * _CACHE_OVERHEAD + 1,
-            )
         with self._lease(resolved) as runner:
-            most = max(32, runner.engine.lanes * runner.engine.batch_size)
+            capacity = runner.engine.capacity
 
         def request(uploads: list[Upload]) -> FeatureBatch:
             with self.start(uploads, resolved, skip_bad) as extraction:
@@ -97,10 +115,17 @@ class Extractor:
                     raise UnavailableError("The extractor was closed.")
                 return extraction.result()
 
-        per_request = images_per_request(resolved.model_info(), spec, most)
-        return stream_requests(images, per_request, request)
+        per_request = images_per_request(resolved.model_info(), spec, capacity)
+        return stream_requests(images, per_request, request, partial(requests_to_fill, capacity))
+
+    def is_ready(self) -> bool:
+        """A failing cache costs only speed, so only a dead GPU counts."""
+        if dead := dead_devices():
+            log.error("%s has failed. Restart the extractor.", ", ".join(dead))
+        return not dead
 
     def close(self) -> None:
+        """Waits until the cache has been written."""
         if not self._closed.done():
             self._closed.set_result(None)
         self._cache.close()

@@ -16,7 +16,7 @@ from PIL import Image
 from torch import Tensor, nn
 
 from howdeep_extractor.engines.probes import probe_images
-from howdeep_extractor.engines.torch_engine import read_tap
+from howdeep_extractor.engines.torch_engine import read_tap, turn_off_tf32
 from howdeep_extractor.models.outline import Outline
 from howdeep_extractor.models.tracing import find_layers, output_shapes
 from howdeep_extractor.models.watching import Visit, Watcher, module_call
@@ -98,6 +98,8 @@ class WrappedSource:
             axis = self._image_axes.get((name, call))
             visit(name, call, output.movedim(axis, 0) if axis else output)
 
+        if self._device.type == "cuda":
+            turn_off_tf32()
         batch = torch.stack(list(tensors)).to(self._device)
         modes = {part: part.training for part in self._module.modules()}
         failing = _blaming(f"{self._name} fails on a batch of shape {tuple(batch.shape)}")
@@ -194,7 +196,7 @@ class WrappedSource:
         def visit(name: str, call: int, output: Tensor) -> None:
             for text, tap in by_call.get((name, call), []):
                 if output.shape == (len(tensors), *tap.layer.shape):
-                    found[text] = read_tap(output, tap).cpu()
+                    found[text] = read_tap(output, tap).float().contiguous().cpu()
 
         self._run(tensors, visit)
         for text in taps:

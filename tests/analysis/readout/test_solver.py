@@ -5,7 +5,7 @@ from sklearn.linear_model import LogisticRegression
 
 from benchmarks.harness.simulated import SimulatedLayer
 from howdeep_analysis.readout import solver
-from howdeep_analysis.readout.devices import placed
+from howdeep_analysis.readout.devices import fitted_on
 from howdeep_analysis.readout.feature_matrix import FeatureMatrix, GramMatrix, fastest_form
 from howdeep_analysis.readout.solver import solve
 from howdeep_proto.errors import MissingDependencyError
@@ -81,7 +81,7 @@ def test_torch_gives_what_numpy_gives(form, classifier, device):
 
 def test_an_absent_gpu_is_an_error():
     with pytest.raises(MissingDependencyError, match="cuda:99"):
-        placed(np.zeros((2, 2), np.float32), "cuda:99")
+        fitted_on("cuda:99", np.zeros((2, 2), np.float32), FeatureMatrix)
 
 
 def test_it_says_which_problems_did_not_converge(monkeypatch):

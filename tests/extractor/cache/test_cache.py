@@ -1,8 +1,10 @@
 import resource
 import signal
 import subprocess
+import threading
 import time
 from contextlib import ExitStack
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,8 +13,9 @@ from hypothesis import strategies as st
 from redis import Redis
 
 from benchmarks.harness.processes import HOWDEEP
+from howdeep_extractor.cache import write_behind
 from howdeep_extractor.cache.disk_store import DiskStore
-from howdeep_extractor.cache.feature_cache import Cache, recipe
+from howdeep_extractor.cache.feature_cache import Cache, setup_name, tap_name
 from howdeep_extractor.extractor import Extractor
 from howdeep_proto.contract.features import Provenance
 from howdeep_proto.contract.sampling import Layer, Tap
@@ -51,7 +54,7 @@ def key(identity, engine, device, precision, decoder, layer, units, seed, **opti
         decoder=decoder,
     )
     tap = Tap.of(Layer(name=layer, shape=(8, 4, 4)), units, seed)
-    return recipe(provenance.numerics, Preprocessing(**options), tap)
+    return setup_name(provenance.numerics, Preprocessing(**options)), tap_name(tap)
 
 
 @given(ingredients, ingredients)
@@ -71,6 +74,7 @@ class Lab:
     def run(self, layers="conv1", **options):
         spec = FeatureSpec(model="untrained:alexnet", layers=layers, **options)
         [batch] = self.extractor.features(scan_folder(self.images).images, spec)
+        self.extractor._cache.flush()  # So that the next run has to ask the store.
         return batch
 
     def same_as(self, batch):
@@ -116,17 +120,65 @@ def test_hits_and_misses(kind, open_lab, request):
     assert (mixed.features["conv1"] == cold.features["conv1"]).all(1).tolist() == mixed.cached
 
 
-def test_one_more_layer_stores_only_that_layer(open_lab, redis, client):
+def test_layers_are_found_in_other_requests_entries_and_stored_once(open_lab, redis, client):
     lab = open_lab(redis_url=redis.url)
-    lab.run("conv1,conv3")
-    changes = client.info()["rdb_changes_since_last_save"]
-    lab.run("conv1,conv2,conv3")
-    assert (changes, client.info()["rdb_changes_since_last_save"], client.dbsize()) == (6, 9, 9)
+    expected = open_lab(cache_gb=0).run("conv1,conv2,conv3").features
+    lab.run("conv3,conv1")
+    assert not any(lab.run("conv1,conv2,conv3").cached)
+    assert sum(map(client.strlen, client.keys())) // (4 * 4096) == 3 * 3
+    for layers in ("conv1,conv2,conv3", "conv2", "conv3,conv2", "conv1,conv3"):
+        batch = open_lab(redis_url=redis.url).run(layers)
+        assert all(batch.cached)
+        for layer, values in batch.features.items():
+            np.testing.assert_array_equal(values, expected[layer])
+
+
+def test_whole_large_layers_push_nobody_out(open_lab, redis, client):
+    lab = open_lab(redis_url=redis.url)
+    spec = FeatureSpec(model="pixels", size=600, units="all")
+    list(lab.extractor.features(scan_folder(lab.images).images, spec))
+    lab.extractor.close()
+    assert client.dbsize() == 0
+
+
+class HeldStore(dict):
+    """Writes only when it is let go."""
+
+    def __init__(self):
+        self.go = threading.Event()
+
+    def get(self, keys):
+        return [dict.get(self, key) for key in keys]
+
+    def put(self, entries):
+        assert self.go.wait(30)
+        self.update(entries)
+
+    def close(self):
+        pass
+
+
+def test_rows_are_read_before_they_are_written_and_memory_is_bounded(monkeypatch):
+    monkeypatch.setattr(write_behind, "MAX_UNWRITTEN_CACHE_BYTES", 100_000)
+    cache = Cache(store := HeldStore())
+    rows, found = np.random.default_rng(0).random((2, 10, 4096), np.float32)
+    first, second = list("abcdefghij"), list("klmnopqrst")
+    cache.write("setup", first, {"tap": rows})
+    assert cache.read_into("setup", first, {"tap": found}).all() and not store
+    np.testing.assert_array_equal(found, rows)
+    over_the_bound = threading.Thread(target=cache.write, args=("setup", second, {"tap": rows}))
+    over_the_bound.start()
+    over_the_bound.join(0.2)
+    assert not cache.read_into("setup", second, {"tap": found}).any()
+    store.go.set()
+    over_the_bound.join()
+    cache.close()
+    assert Cache(store).read_into("setup", first + second, {"tap": np.vstack([rows, rows])}).all()
 
 
 def test_a_damaged_or_misplaced_entry_is_a_miss(open_lab, redis, client):
     lab = open_lab(redis_url=redis.url)
-    cold, keys = lab.run(), client.keys()
+    cold, keys = lab.run(), [key for key in client.keys("*") if b"layouts" not in key]
     client.set(keys[0], client.get(keys[1]))
     client.setrange(keys[1], 100, b"junk")
     client.delete(keys[2])
@@ -170,7 +222,7 @@ def test_a_damaged_file_is_replaced(damage, open_lab, tmp_path):
     lab.extractor.close()
     path = tmp_path / "home" / "cache" / "features.sqlite"
     data = path.read_bytes()
-    kept = {"header": 0, "middle": 9000, "cut short": 20000}[damage]
+    kept = {"header": 0, "middle": 5000, "cut short": 9000}[damage]
     path.write_bytes(data[:kept] + b"\xa5" * (damage != "cut short") * (len(data) - kept))
     lab = open_lab()
     assert not lab.same_as(cold)
@@ -181,7 +233,7 @@ def test_a_disk_that_takes_no_more_costs_only_the_caching(open_lab):
     lab = open_lab()
     cold = open_lab(cache_gb=0).run()
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, limits[1]))
+    resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, limits[1]))
     try:
         assert not lab.same_as(cold) and not lab.same_as(cold)
     finally:
@@ -189,17 +241,27 @@ def test_a_disk_that_takes_no_more_costs_only_the_caching(open_lab):
     assert lab.resumes(cold)
 
 
-def test_the_embedded_cache_keeps_to_its_cap_and_to_a_lowered_one(tmp_path):
-    path, row = tmp_path / "cache.sqlite", np.ones(4096, np.float32)
-    for cap in (4_000_000, 1_000_000):
-        cache = Cache(DiskStore(path, cap))
-        keys = [b"%d %d" % (cap, i) for i in range(600)]
+@pytest.mark.parametrize("units", [4096, 1])
+def test_the_embedded_cache_keeps_to_its_cap_and_to_a_lowered_one(units, tmp_path):
+    rows = np.ones((600, units), np.float32)
+    for cap in (4_000_000, 1_000_000) if units > 1 else (200_000,):
+        cache, images = Cache(DiskStore(tmp_path, cap)), [f"{cap + i:064}" for i in range(600)]
         for start in range(0, 600, 10):
-            cache.write(dict.fromkeys(keys[start : start + 10], row))
-        found = cache.read_into(keys, np.empty((600, 4096), np.float32))
+            cache.write("setup", images[start : start + 10], {"tap": rows[:10]})
+            cache.flush()
+        found = cache.read_into("setup", images, {"tap": rows}).ravel().tolist()
         cache.close()
-        assert found == sorted(found) and sum(found) * row.nbytes > 0.6 * cap
-        assert path.stat().st_size <= 1.1 * cap
+        on_disk = sum(path.stat().st_size for path in tmp_path.iterdir())
+        assert found == sorted(found) and found[-1] and 0.4 * cap < on_disk <= 1.1 * cap
+
+
+def test_a_damaged_or_lost_piece_is_a_miss(open_lab, tmp_path):
+    lab = open_lab()
+    cold = lab.run()
+    for damage in (lambda path: path.write_bytes(path.read_bytes()[7:]), Path.unlink):
+        for path in (tmp_path / "home" / "cache").glob("*.piece"):
+            damage(path)
+        assert not any(lab.run().cached) and lab.same_as(cold)
 
 
 def test_processes_share_the_embedded_cache(tmp_path, monkeypatch):

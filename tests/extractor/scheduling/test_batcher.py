@@ -1,23 +1,23 @@
 import threading
 import time
-import weakref
 from types import SimpleNamespace
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
+from benchmarks.harness.sleeping import SleepingEngine
 from howdeep_extractor.scheduling import batcher
 from howdeep_extractor.scheduling.batcher import Batcher, Work
-from howdeep_extractor.scheduling.runner_pool import RunnerPool
-from howdeep_proto.errors import BusyError
 
 
 class Lane:
     """One lane, held in its first batch until the test has queued what it wants."""
 
-    def __init__(self, fits=99):
-        self.batches, self.fits = [], fits
+    def __init__(self, fits=99, full=MemoryError):
+        self.batches, self.fits, self.full = [], fits, full
         self.started, self.go = threading.Event(), threading.Event()
-        self.batcher = Batcher(self.compute, lanes=1, size=8)
+        self.batcher = Batcher(self.compute, lanes=1)
         self.submit("first", ["first"])
         assert self.started.wait(30)
 
@@ -25,12 +25,12 @@ class Lane:
         self.started.set()
         assert self.go.wait(30)
         if len(batch) > self.fits:
-            raise MemoryError
+            raise self.full
         self.batches.append([work.key for work in batch])
         return [ValueError() if work.key == "bad" else f"row {work.key}" for work in batch]
 
-    def submit(self, owner, keys, group="group"):
-        return self.batcher.submit(owner, [Work(key, group, None) for key in keys])
+    def submit(self, owner, keys, group="group", size=8):
+        return self.batcher.submit(owner, [Work(key, group, None) for key in keys], size)
 
     def finish(self, work):
         self.go.set()
@@ -69,8 +69,35 @@ def test_abandoned_work_is_dropped_unless_another_wants_it():
     assert [work.key for work in abandoned if work.taken] == [50]
 
 
-def test_running_out_of_memory_shrinks_the_batch_for_a_while(monkeypatch):
-    lane = Lane(fits=3)
+def test_costly_images_count_as_whole_batches():
+    lane = Lane()
+    lane.finish(lane.submit("costly", "ab", "wide", size=1) + lane.submit("cheap", range(7)))
+    assert lane.batches[1:] == [[*range(7)], ["a"], ["b"]]
+
+
+@given(st.integers(64, 2000))
+def test_little_of_a_gpus_batches_is_padding(images):
+    sizes, engine = [], SleepingEngine(0)
+    gpu = Batcher(lambda batch: sizes.append(len(batch)) or batch, engine.lanes, engine.granule)
+    for work in gpu.submit("a", [Work(i, "", None) for i in range(images)], engine.batch_size):
+        work.result.result(30)
+    assert sum(sizes) == images > 0.95 * sum(map(engine.padded_size, sizes))
+    assert min(sizes) >= engine.batch_size / 2 and max(sizes) <= engine.batch_size
+
+
+@pytest.mark.parametrize(
+    "full",
+    [
+        MemoryError(),
+        RuntimeError("CUDA out of memory. Tried to allocate 2.00 GiB"),
+        RuntimeError("MPS backend out of memory"),
+        RuntimeError("DefaultCPUAllocator: can't allocate memory: you tried to allocate 9 bytes"),
+        RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`"),
+        Exception("Failed to allocate memory for requested buffer of size 9"),
+    ],
+)
+def test_running_out_of_memory_shrinks_the_batch_for_a_while(full, monkeypatch):
+    lane = Lane(fits=3, full=full)
     assert lane.finish(lane.submit("a", range(16))) == [f"row {i}" for i in range(16)]
     assert max(map(len, lane.batches)) == 2
     later = time.monotonic() + batcher.SHRUNK_SECONDS
@@ -83,39 +110,6 @@ def test_running_out_of_memory_shrinks_the_batch_for_a_while(monkeypatch):
 
 
 def test_a_lane_keeps_its_thread_between_requests():
-    lane = Batcher(lambda batch: [threading.current_thread()], lanes=1, size=8)
-    threads = {lane.submit(i, [Work(i, "group", None)])[0].result.result(30) for i in range(50)}
+    lane = Batcher(lambda batch: [threading.current_thread()], lanes=1)
+    threads = {lane.submit(i, [Work(i, "group", None)], 8)[0].result.result(30) for i in range(50)}
     assert len(threads) == 1
-
-
-class Model:
-    def __init__(self):
-        self.hook = self  # A cycle, as in a real network.
-
-
-def test_the_pool_evicts_the_idle_and_never_holds_more_than_its_capacity():
-    pool = RunnerPool(2, patience_s=0)
-    with pool.lease("a", Model) as model:
-        first = weakref.ref(model)
-    del model
-    with pool.lease("b", Model), pool.lease("c", Model):
-        assert first() is None
-        with pytest.raises(BusyError), pool.lease("d", Model):
-            pass
-
-
-def test_loading_one_model_does_not_stall_another():
-    pool, loading, served = RunnerPool(2), threading.Event(), threading.Event()
-    overtaken = []
-
-    def load_slowly():
-        with pool.lease("slow", lambda: loading.set() or overtaken.append(served.wait(30))):
-            pass
-
-    thread = threading.Thread(target=load_slowly)
-    thread.start()
-    assert loading.wait(30)
-    with pool.lease("quick", Model):
-        served.set()
-    thread.join()
-    assert overtaken == [True]

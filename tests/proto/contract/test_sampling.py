@@ -33,3 +33,9 @@ def test_the_draw_is_even_and_differs_by_seed_and_layer():
     )
     assert kstest(first / size, "uniform").pvalue > 0.01
     assert all(len(np.intersect1d(first, other)) < 30 for other in others)
+
+
+def test_a_sample_of_nearly_the_whole_layer_is_the_one_in_the_manual():
+    stream = hashlib.shake_256(b"howdeep-units-1:0:20000:a").digest(8 * 400_000)
+    drawn = list(dict.fromkeys(word % 20_000 for (word,) in struct.iter_unpack("<Q", stream)))
+    assert sample_units("a", 20_000, 19_999, 0).tolist() == sorted(drawn[:19_999])

@@ -60,7 +60,7 @@ def choose(
     heartbeat: Heartbeat = unwatched,
 ) -> Choice:
     """For two classes. `trains` and `tests` are (folds, images)."""
-    fold_costs = _class_weights(is_target, trains)
+    fold_costs = np.array([class_weights(is_target, train) for train in trains])
     tested = is_target[np.nonzero(tests)[1]]
 
     def validate(Cs: list[float]) -> dict[float, Validation]:
@@ -111,7 +111,7 @@ def fit(
     tolerance: float = FINAL_TOLERANCE,
 ) -> Boundaries:
     """A boundary for each row of `labellings`. The choice was made for the first."""
-    costs = choice.C * _class_weights(labellings, np.ones_like(labellings))
+    costs = choice.C * np.array([class_weights(is_target) for is_target in labellings])
     signs = np.where(labellings, 1.0, -1.0)
     fits = solve(matrix, signs, costs, options.classifier, tolerance, heartbeat)
     intercepts = fits.intercepts.copy()
@@ -136,18 +136,18 @@ def softly_right(scores: Doubles, spread: float) -> Doubles:
     return right
 
 
-def _class_weights(is_target: Flags, included: Flags) -> Doubles:
-    """Along the last axis, both classes weigh the same and the weights average 1."""
-    targets = (included & is_target).sum(axis=-1, keepdims=True)
-    images = included.sum(axis=-1, keepdims=True)
-    weights: Doubles = included * images / (2 * np.where(is_target, targets, images - targets))
+def class_weights(answers: Flags | Indices, included: Flags | None = None) -> Doubles:
+    """All classes weigh the same, and the weights of the included images average 1."""
+    included = np.ones(len(answers), bool) if included is None else included
+    sizes = np.bincount(answers, included)
+    weights: Doubles = included * sizes.mean() / sizes[answers.astype(int)]
     return weights
 
 
 def _credits(held_out: Doubles, is_target: Flags) -> Doubles:
     spread = np.sqrt((held_out[is_target].var() + held_out[~is_target].var()) / 2)
     right = softly_right(np.where(is_target, held_out, -held_out), spread)
-    return right * _class_weights(is_target, np.ones_like(is_target))
+    return right * class_weights(is_target)
 
 
 def _tied_with_the_best(credits: dict[float, Doubles], standard_errors: int) -> list[float]:

@@ -13,9 +13,9 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from howdeep_analysis.readout import many_classes
-from howdeep_analysis.readout.classifier import MAX_WIDENINGS, choose, fit
-from howdeep_analysis.readout.devices import placed
-from howdeep_analysis.readout.feature_matrix import fastest_form
+from howdeep_analysis.readout.classifier import MAX_WIDENINGS, Boundaries, Choice, choose, fit
+from howdeep_analysis.readout.devices import fitted_on
+from howdeep_analysis.readout.feature_matrix import Array, fastest_form
 from howdeep_proto.arrays import Flags, Indices
 from howdeep_proto.options.readout import DEFAULT_CS, Classifier, CRule, ReadoutOptions
 
@@ -76,14 +76,17 @@ class ReadoutCV(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         # With a free intercept, centring changes nothing but the speed.
         mean = features.mean(axis=0, dtype=np.float64).astype(features.dtype)
         centred = np.subtract(features, mean, out=np.empty(features.shape, np.float32))
-        matrix = fastest_form(placed(centred, self.device))
         widenings = MAX_WIDENINGS if self.widen else 0
-        if len(self.classes_) == 2:
-            choice = choose(matrix, answers == 1, trains, tests, options, widenings)
-            fitted = fit(matrix, answers[None] == 1, choice, options)
-        else:
+
+        def train(values: Array) -> tuple[Choice, Boundaries]:
+            matrix = fastest_form(values)
+            if len(self.classes_) == 2:
+                choice = choose(matrix, answers == 1, trains, tests, options, widenings)
+                return choice, fit(matrix, answers[None] == 1, choice, options)
             choice = many_classes.choose(matrix, answers, trains, tests, options, widenings)
-            fitted = many_classes.fit(matrix, answers[None], choice, options)
+            return choice, many_classes.fit(matrix, answers[None], choice, options)
+
+        choice, fitted = fitted_on(self.device, centred, train)
 
         self.C_ = choice.C
         self.Cs_, self.scores_ = np.array(list(choice.accuracies.items())).T

@@ -7,9 +7,16 @@ import numpy as np
 
 from howdeep_analysis.readout import many_classes
 from howdeep_analysis.readout.blas import single_threaded_blas
-from howdeep_analysis.readout.classifier import FINAL_TOLERANCE, choose, distances, fit
-from howdeep_analysis.readout.devices import placed
-from howdeep_analysis.readout.feature_matrix import fastest_form
+from howdeep_analysis.readout.classifier import (
+    FINAL_TOLERANCE,
+    Boundaries,
+    Choice,
+    choose,
+    distances,
+    fit,
+)
+from howdeep_analysis.readout.devices import fitted_on
+from howdeep_analysis.readout.feature_matrix import Array, fastest_form, like, namespace, on_host
 from howdeep_analysis.readout.folds import draw_folds
 from howdeep_analysis.readout.solver import Heartbeat, unwatched
 from howdeep_proto.arrays import Doubles, Flags, Floats, Indices
@@ -94,27 +101,26 @@ def train_and_score(
     heartbeat: Heartbeat = unwatched,
     tolerance: float = FINAL_TOLERANCE,
 ) -> Readout:
-    """Overwrites the training features with their z-scores: at full size a copy is 1.3 GB."""
-    features, answers = training.features, training.answers
-    mean = features.mean(axis=0, dtype=np.float64).astype(np.float32)
-    features -= mean
-    variance = np.einsum("ij,ij->j", features, features) / len(features)
-    # In a layer that is faint throughout, a fixed floor would turn z-scoring off.
-    floor = min(DEVIATION_FLOOR, 0.1 * float(variance.mean()) ** 0.5) or DEVIATION_FLOOR
-    deviation = np.sqrt(variance).clip(min=floor)
-    features /= deviation
-    matrix = fastest_form(placed(features, device))
-
+    """May overwrite the training features with their z-scores: at full size a copy is 1.3 GB."""
+    answers = training.answers
     tests = draw_folds(answers, training.groups, options.c_folds, random)
     labellings = np.stack([answers, shuffle_evenly(answers, random)])
-    if training.classes == 2:
-        choice = choose(matrix, answers == TARGET, ~tests, tests, options, heartbeat=heartbeat)
-        fitted = fit(matrix, labellings == TARGET, choice, options, heartbeat, tolerance)
-    else:
-        choice = many_classes.choose(matrix, answers, ~tests, tests, options, heartbeat=heartbeat)
-        fitted = many_classes.fit(matrix, labellings, choice, options, heartbeat, tolerance)
 
-    outputs = fitted.weights.astype(np.float32) @ ((stimuli.features - mean) / deviation).T
+    def train(features: Array) -> tuple[Floats, Choice, Boundaries]:
+        mean, deviation = _standardise(features)
+        matrix = fastest_form(features)
+        if training.classes == 2:
+            choice = choose(matrix, answers == TARGET, ~tests, tests, options, heartbeat=heartbeat)
+            fitted = fit(matrix, labellings == TARGET, choice, options, heartbeat, tolerance)
+        else:
+            choice = many_classes.choose(
+                matrix, answers, ~tests, tests, options, heartbeat=heartbeat
+            )
+            fitted = many_classes.fit(matrix, labellings, choice, options, heartbeat, tolerance)
+        return (stimuli.features - mean) / deviation, choice, fitted
+
+    z_scores, choice, fitted = fitted_on(device, training.features, train)
+    outputs = fitted.weights.astype(np.float32) @ z_scores.T
     # Shuffled classes have the same mean, so the boundary midway between them passes through it.
     is_true = np.arange(len(outputs)) < len(outputs) // 2
     decisions = outputs + (fitted.intercepts * is_true)[:, None]
@@ -122,7 +128,21 @@ def train_and_score(
         _margins(decisions[rows], fitted.weights[rows], stimuli.answers)
         for rows in (is_true, ~is_true)
     )
-    return Readout(true, shuffled, [choice.C], fitted.converged, choice.at_edge, matrix.units)
+    return Readout(true, shuffled, [choice.C], fitted.converged, choice.at_edge, z_scores.shape[1])
+
+
+def _standardise(features: Array) -> tuple[Floats, Floats]:
+    """Turns each unit into z-scores, in place. Gives the means and the deviations."""
+    xp = namespace(features)
+    mean = on_host(features.mean(axis=0, dtype=xp.float64)).astype(np.float32)
+    features -= like(mean, features)
+    squares = on_host(xp.einsum("ij,ij->j", features, features)).astype(np.float32)
+    variance = squares / len(features)
+    # In a layer that is faint throughout, a fixed floor would turn z-scoring off.
+    floor = min(DEVIATION_FLOOR, 0.1 * float(variance.mean()) ** 0.5) or DEVIATION_FLOOR
+    deviation = np.sqrt(variance).clip(min=floor)
+    features /= like(deviation, features)
+    return mean, deviation
 
 
 def _margins(decisions: Doubles, weights: Doubles, answers: Indices) -> Doubles:

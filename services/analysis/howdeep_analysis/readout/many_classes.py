@@ -14,6 +14,7 @@ from howdeep_analysis.readout.classifier import (
     Boundaries,
     Choice,
     Validation,
+    class_weights,
     search_grid,
     softly_right,
 )
@@ -39,7 +40,7 @@ def choose(
 ) -> Choice:
     """By balanced many-way accuracy. `trains` and `tests` are (folds, images)."""
     sizes, tested = np.bincount(answers), answers[np.nonzero(tests)[1]]
-    fold_costs = [_class_weights(answers, train) for train in trains]
+    fold_costs = [class_weights(answers, train) for train in trains]
 
     def validate(Cs: list[float]) -> dict[float, Validation]:
         held_out: dict[float, list[Doubles]] = {C: [] for C in Cs}
@@ -68,8 +69,7 @@ def fit(
     tolerance: float = FINAL_TOLERANCE,
 ) -> Boundaries:
     """A boundary per class for each row of `labellings`. The choice was made for the first."""
-    everyone = np.ones(matrix.images, bool)
-    costs = choice.C * np.array([_class_weights(answers, everyone) for answers in labellings])
+    costs = choice.C * np.array([class_weights(answers) for answers in labellings])
     fits = _solve(matrix, labellings, costs, options, tolerance, heartbeat)
     first, intercepts = slice(labellings.max() + 1), fits.intercepts.copy()
     intercepts[first] -= choice.threshold * _usual_length(fits.weights[first])
@@ -119,15 +119,8 @@ def _usual_length(weights: Doubles) -> float:
     return float(np.sqrt(2 * weights.var(axis=0, ddof=1).sum()))
 
 
-def _class_weights(answers: Indices, included: Flags) -> Doubles:
-    """All classes weigh the same, and the weights of the included images average 1."""
-    sizes = np.bincount(answers, included)
-    weights: Doubles = included * sizes.mean() / sizes[answers]
-    return weights
-
-
 def _judge(held_out: Doubles, answers: Indices, sizes: Indices, converged: bool) -> Validation:
-    weights = _class_weights(answers, np.ones(len(answers), bool))
+    weights = class_weights(answers)
     thresholds = _handicaps(held_out, weights, sizes)
     scores = margins_of(held_out - thresholds, answers).min(axis=1)
     return Validation(weights * softly_right(scores, scores.std()), thresholds, converged)

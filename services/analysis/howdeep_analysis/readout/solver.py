@@ -16,7 +16,7 @@ same and takes a third of the steps.
 
 from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import dataclass, fields, replace
+from dataclasses import astuple, dataclass, fields, replace
 
 import numpy as np
 
@@ -30,7 +30,7 @@ from howdeep_analysis.readout.feature_matrix import (
     row_dots,
 )
 from howdeep_proto.arrays import Doubles, Flags
-from howdeep_proto.errors import InputError
+from howdeep_proto.errors import InputError, is_out_of_memory
 from howdeep_proto.options.readout import Classifier
 
 MAX_STEPS = 1000
@@ -121,8 +121,30 @@ def solve(
 ) -> Solution:
     """`signs` (+1 or -1) and `costs` are (problems, images).
 
-    `tolerance` is roughly the relative error that is left in the weights.
+    `tolerance` is roughly the relative error that is left in the weights. Problems that do not
+    fit in memory together are solved in halves.
     """
+    try:
+        return _solve_together(matrix, signs, costs, classifier, tolerance, heartbeat)
+    except (MemoryError, RuntimeError) as error:
+        if len(costs) == 1 or not is_out_of_memory(error):
+            raise
+    middle = len(costs) // 2
+    halves = [
+        astuple(solve(matrix, signs[rows], costs[rows], classifier, tolerance, heartbeat))
+        for rows in (slice(middle), slice(middle, None))
+    ]
+    return Solution(*map(np.concatenate, zip(*halves, strict=True)))
+
+
+def _solve_together(
+    matrix: FeatureMatrix,
+    signs: Doubles,
+    costs: Doubles,
+    classifier: Classifier,
+    tolerance: float,
+    heartbeat: Heartbeat,
+) -> Solution:
     loss = _squared_hinge if classifier == "svm" else _logistic
     search = _start(matrix, signs, costs, classifier)
     found = search.iterate[search.problems]

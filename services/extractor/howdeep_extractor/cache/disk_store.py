@@ -1,81 +1,123 @@
-"""Cache entries in one SQLite file that processes can share. The oldest leave first."""
+"""Cache entries in a folder that processes can share. The oldest leave first.
 
+The entries of one `put` are one file, a piece, which is written with no lock held. An SQLite index
+says where each entry lies. A piece is in the index before its file exists and until it is gone, so
+a crash leaves no file that the cap does not count.
+"""
+
+import json
+import shutil
 import sqlite3
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from itertools import accumulate
 from pathlib import Path
 
-from howdeep_extractor.cache.store import StoreError
+from howdeep_extractor.cache.store import StoreError, Value
 
 _SCHEMA = """
-    PRAGMA page_size = 8192;  -- Wastes the least on entries of 4,096 floats.
-    PRAGMA auto_vacuum = INCREMENTAL;
     PRAGMA journal_mode = WAL;
-    PRAGMA synchronous = OFF;  -- Entries carry checksums, and a damaged file is replaced.
-    PRAGMA journal_size_limit = 33554432;
-    CREATE TABLE IF NOT EXISTS entries (key BLOB UNIQUE, value BLOB);
+    PRAGMA synchronous = OFF;  -- Entries carry checksums, and a damaged index is replaced.
+    PRAGMA journal_size_limit = 4194304;
+    -- `total` counts the bytes of this piece and of all before it.
+    CREATE TABLE IF NOT EXISTS pieces (id INTEGER PRIMARY KEY AUTOINCREMENT, size, total);
+    CREATE TABLE IF NOT EXISTS entries (key TEXT PRIMARY KEY, piece, start, size) WITHOUT ROWID;
+    CREATE INDEX IF NOT EXISTS by_piece ON entries (piece);
 """
+# Rows travel as one JSON text: Python hands over its interpreter's lock for each row of a query.
+_FIND = """
+    SELECT json_group_array(json_array(piece, start, size, asked.key))
+    FROM json_each(?) AS asked JOIN entries ON entries.key = asked.value
+"""
+_ADD_ENTRIES = """
+    REPLACE INTO entries
+    SELECT key, ?, json_extract(value, '$[0]'), json_extract(value, '$[1]') FROM json_each(?)
+"""
+_ADD_PIECE = """
+    INSERT INTO pieces (size, total)
+    SELECT :size, :size + coalesce((SELECT total FROM pieces ORDER BY id DESC LIMIT 1), 0)
+"""
+_OLDEST = """
+    SELECT id, (SELECT total FROM pieces ORDER BY id DESC LIMIT 1) - total + size
+    FROM pieces ORDER BY id LIMIT 1
+"""
+_FILE_OVERHEAD, _INDEX_OVERHEAD = 4096, 350
 _LOCK_SECONDS = 0.5
 _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
 
 
 class DiskStore:
-    def __init__(self, path: Path, cap_bytes: int) -> None:
-        self._path, self._cap_bytes = path, cap_bytes
+    def __init__(self, folder: Path, cap_bytes: int) -> None:
+        self._folder, self._cap_bytes = folder, cap_bytes
         self._lock = threading.Lock()
         self._connection: sqlite3.Connection | None = None
 
+    def get(self, keys: Sequence[bytes]) -> list[bytes | None]:
+        with self._index() as index:
+            [(places,)] = index.execute(_FIND, [json.dumps([key.decode() for key in keys])])
+        by_piece: dict[int, list[list[int]]] = {}
+        for piece, *place in json.loads(places):
+            by_piece.setdefault(piece, []).append(place)
+        values: list[bytes | None] = [None] * len(keys)
+        for piece, entries in by_piece.items():
+            with suppress(OSError), self._path(piece).open("rb", buffering=0) as file:
+                for start, size, position in entries:
+                    file.seek(start)
+                    values[position] = file.read(size)
+        return values
+
+    def put(self, entries: Mapping[bytes, Value]) -> None:
+        sizes = [len(value) for value in entries.values()]
+        starts = accumulate(sizes, initial=0)
+        places = {key.decode(): place for key, *place in zip(entries, starts, sizes, strict=False)}
+        size = sum(sizes) + _FILE_OVERHEAD + _INDEX_OVERHEAD * len(entries)
+        if size > self._cap_bytes:
+            return
+        with suppress(_NoRoomError, OSError):
+            with self._index(writing=True) as index:
+                piece = index.execute(_ADD_PIECE, {"size": size}).lastrowid or 0
+                index.execute(_ADD_ENTRIES, [piece, json.dumps(places)])
+                self._evict(index)
+            with self._path(piece).open("wb") as file:
+                file.writelines(entries.values())
+            with self._index() as index:
+                is_kept = index.execute("SELECT 1 FROM pieces WHERE id = ?", [piece]).fetchall()
+            if not is_kept:  # Other writers evicted it before its file was there.
+                self._path(piece).unlink()
+
+    def _evict(self, index: sqlite3.Connection) -> None:
+        while True:
+            [(oldest, used)] = index.execute(_OLDEST)
+            if used <= self._cap_bytes:
+                return
+            self._path(oldest).unlink(missing_ok=True)
+            index.execute("DELETE FROM entries WHERE piece = ?", [oldest])
+            index.execute("DELETE FROM pieces WHERE id = ?", [oldest])
+
+    def _path(self, piece: int) -> Path:
+        return self._folder / f"{piece}.piece"
+
     @contextmanager
-    def _database(self) -> Iterator[sqlite3.Connection]:
+    def _index(self, writing: bool = False) -> Iterator[sqlite3.Connection]:
+        """One transaction."""
         with self._lock:
             try:
                 if self._connection is None:
-                    self._path.parent.mkdir(parents=True, exist_ok=True)
-                    self._connection = sqlite3.connect(
-                        self._path, _LOCK_SECONDS, check_same_thread=False
-                    )
+                    self._folder.mkdir(parents=True, exist_ok=True)
+                    path = self._folder / "features.sqlite"
+                    self._connection = sqlite3.connect(path, _LOCK_SECONDS, check_same_thread=False)
                     self._connection.executescript(_SCHEMA)
-                yield self._connection
+                with self._connection:
+                    yield self._connection
             except (sqlite3.Error, OSError, MemoryError) as error:
                 self._disconnect()
                 primary_code = (getattr(error, "sqlite_errorcode", None) or 0) & 0xFF
+                if writing and primary_code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_BUSY):
+                    raise _NoRoomError from error
                 if primary_code in _DAMAGE:
-                    for part in self._path.parent.glob(f"{self._path.name}*"):
-                        with suppress(OSError):
-                            part.unlink()
+                    shutil.rmtree(self._folder, ignore_errors=True)
                 raise StoreError(error) from error
-
-    def get(self, keys: Sequence[bytes]) -> list[bytes | None]:
-        query = f"SELECT key, value FROM entries WHERE key IN ({','.join('?' * len(keys))})"
-        with self._database() as database:
-            found = dict(database.execute(query, keys))
-        return [found.get(key) for key in keys]
-
-    def put(self, entries: Mapping[bytes, bytes]) -> None:
-        with self._database() as database:
-            try:
-                with database:
-                    database.executemany("REPLACE INTO entries VALUES (?, ?)", entries.items())
-                    self._evict(database)
-            except sqlite3.OperationalError as error:
-                if error.sqlite_errorcode not in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_BUSY):
-                    raise
-
-    def _evict(self, database: sqlite3.Connection) -> None:
-        sizes = """
-            SELECT (page_count - freelist_count) * page_size, page_count * page_size
-            FROM pragma_page_count, pragma_freelist_count, pragma_page_size
-        """
-        oldest = "SELECT rowid FROM entries ORDER BY rowid LIMIT 16"
-        delete_oldest = f"DELETE FROM entries WHERE rowid IN ({oldest})"
-        used, on_disk = database.execute(sizes).fetchone()
-        while used > self._cap_bytes and database.execute(delete_oldest).rowcount:
-            used, on_disk = database.execute(sizes).fetchone()
-        # Free pages are reused; only a cap that was lowered makes it worth returning them.
-        if on_disk > 1.1 * self._cap_bytes:
-            database.commit()
-            database.executescript("PRAGMA incremental_vacuum")
 
     def _disconnect(self) -> None:
         if self._connection:
@@ -85,3 +127,7 @@ class DiskStore:
     def close(self) -> None:
         with self._lock:
             self._disconnect()
+
+
+class _NoRoomError(Exception):
+    """The disk is full, or another process holds the index. What is stored can still be read."""

@@ -8,10 +8,12 @@ import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
-from howdeep_extractor.cache.store import StoreError
+from howdeep_extractor.cache.store import StoreError, Value
 from howdeep_proto.errors import InputError
 
 _TIMEOUT_SECONDS = 0.5
+_BYTES_PER_WRITE = 2**20
+"""Redis answers nobody else during a command, so each is kept short."""
 
 
 class RedisStore:
@@ -35,10 +37,13 @@ class RedisStore:
         except redis.RedisError as error:
             raise StoreError(error) from error
 
-    def put(self, entries: Mapping[bytes, bytes]) -> None:
+    def put(self, entries: Mapping[bytes, Value]) -> None:
+        items = list(entries.items())
+        step = max(1, _BYTES_PER_WRITE // max(map(len, entries.values())))
         try:
             with suppress(redis.exceptions.OutOfMemoryError, redis.exceptions.ReadOnlyError):
-                self._client.mset(entries)
+                for start in range(0, len(items), step):
+                    self._client.mset(dict(items[start : start + step]))
         except redis.RedisError as error:
             raise StoreError(error) from error
 

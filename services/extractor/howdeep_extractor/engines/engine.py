@@ -7,17 +7,10 @@ import numpy as np
 
 from howdeep_proto.arrays import Floats
 from howdeep_proto.contract.sampling import Tap
-from howdeep_proto.errors import UnavailableError
 from howdeep_proto.images.pixels import Pixels
 from howdeep_proto.parallel import CORES
 
-GPU_BATCH_SIZES = (1, 8, 32, 128)
-"""Batches are padded to these, as cuDNN plans anew for each size that it meets."""
-
-
-class DeviceFullError(UnavailableError, MemoryError):
-    def __init__(self) -> None:
-        super().__init__("The device is out of memory. Free some and try again.")
+GPU_BATCH_SIZE, GPU_GRANULE = 64, 4
 
 
 class Engine(ABC):
@@ -28,13 +21,22 @@ class Engine(ABC):
     lanes = CORES
     """How many threads should call `run` at once."""
     batch_size = 16
+    granule = 1
+    """A GPU pads batches to a multiple of this, as cuDNN plans anew for each size that it meets."""
+    can_halve = False
+    """Whether `precision` may be set to float16."""
 
     @abstractmethod
     def run(self, pixels: Pixels, taps: Sequence[Tap]) -> list[Floats]:
-        """(images, size, size, 3) -> (images, tap.width) per tap, in one pass that stops early.
+        """(images, size, size, 3) -> (images, tap.width) per tap, in one pass that stops early."""
 
-        Raises DeviceFullError if the batch does not fit on the device.
-        """
+    @property
+    def capacity(self) -> int:
+        """How many images it works on at once."""
+        return self.lanes * self.batch_size
+
+    def padded_size(self, images: int) -> int:
+        return images if images == 1 else images + -images % self.granule
 
 
 class PixelEngine(Engine):
@@ -49,7 +51,3 @@ class PixelEngine(Engine):
             values = pixels.mean((1, 2)) if tap.units == "mean" else pixels[:, row, column, channel]
             found.append(np.ascontiguousarray(values, np.float32) / np.float32(255))
         return found
-
-
-def padded_size(images: int) -> int:
-    return next((size for size in GPU_BATCH_SIZES if size >= images), images)

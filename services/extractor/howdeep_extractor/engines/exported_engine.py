@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from howdeep_extractor.engines.engine import GPU_BATCH_SIZES, DeviceFullError, Engine, padded_size
+from howdeep_extractor.engines.engine import GPU_BATCH_SIZE, GPU_GRANULE, Engine
 from howdeep_extractor.engines.onnx_sessions import RUNTIME, Session, open_session
 from howdeep_extractor.engines.probes import probe_images, worst_error
 from howdeep_extractor.engines.stored_graph import (
@@ -24,7 +24,7 @@ from howdeep_extractor.models.architectures import zoo_versions
 from howdeep_extractor.models.networks import Network
 from howdeep_proto.arrays import Floats
 from howdeep_proto.contract.sampling import Layer, Tap
-from howdeep_proto.errors import UnavailableError
+from howdeep_proto.errors import UnavailableError, is_out_of_memory
 from howdeep_proto.files.memo import key_of
 from howdeep_proto.images.pixels import Pixels
 from howdeep_proto.progress import log
@@ -49,7 +49,8 @@ class ExportedEngine(Engine):
         self._stored = StoredGraph(network.home / "graphs" / key, cap_bytes)
         self._stored.load(self._export_and_check)
         if device != "cpu":
-            self.device, self.lanes, self.batch_size = device, 2, GPU_BATCH_SIZES[-1]
+            self.device, self.lanes = device, 2
+            self.batch_size, self.granule = GPU_BATCH_SIZE, GPU_GRANULE
             first = Tap.of(network.outline.defaults[0], 1, 0)
             self.run(probe_images(1, network.outline.input.size), [first])
 
@@ -62,7 +63,7 @@ class ExportedEngine(Engine):
         outline = self._network.outline
         taps = [Tap.of(layer, 4096, 0) for layer in outline.defaults]
         pixels = probe_images(3, outline.input.size)
-        expected = TorchEngine(self._network, "cpu", "float32").run(pixels, taps)
+        expected = TorchEngine(self._network, "cpu").run(pixels, taps)
         try:
             export(self._network, path)
             session = _session_of(read_graph(path.parent), outline.defaults, False, "cpu")
@@ -71,9 +72,9 @@ class ExportedEngine(Engine):
                 worst_error(_run(session, pixels[:n], taps), [rows[:n] for rows in expected])
                 for n in (1, 3)
             )
-        except (OSError, MemoryError, DeviceFullError):
-            raise  # Not the network's fault, so not to be remembered.
         except Exception as failure:
+            if isinstance(failure, OSError) or is_out_of_memory(failure):
+                raise  # Not the network's fault, so not to be remembered.
             return f"its ONNX export failed ({type(failure).__name__})"
         return "" if error <= TOLERANCE else f"its ONNX graph is off by {error:.1e}"
 
@@ -83,7 +84,7 @@ class ExportedEngine(Engine):
         with self._opening:
             session = self._session(depth, any(tap.units == "mean" for tap in taps))
         if self.device != "cpu":
-            pixels = np.resize(pixels, (padded_size(count), *pixels.shape[1:]))
+            pixels = np.resize(pixels, (self.padded_size(count), *pixels.shape[1:]))
         return [np.ascontiguousarray(rows[:count]) for rows in _run(session, pixels, taps)]
 
     def _open(self, depth: int, with_means: bool) -> Session:
@@ -105,13 +106,7 @@ def _run(session: Session, pixels: Pixels, taps: Sequence[Tap]) -> list[Floats]:
         f"units of {name}": np.concatenate([_NO_UNITS, *(tap.indices() for tap in group)])
         for name, group in sampled.items()
     }
-    try:
-        values = session.run(None, {"pixels": pixels} | feeds)
-    except Exception as error:
-        # ONNX Runtime has no type or code of its own for this.
-        if "allocate memory" in str(error) or "out of memory" in str(error):
-            raise DeviceFullError from None
-        raise
+    values = session.run(None, {"pixels": pixels} | feeds)
     outputs = dict(zip((output.name for output in session.get_outputs()), values, strict=True))
     found = {tap: outputs[f"mean of {tap.layer.name}"] for tap in taps if tap.units == "mean"}
     for name, group in sampled.items():

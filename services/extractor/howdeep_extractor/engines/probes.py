@@ -21,6 +21,16 @@ def probe_images(count: int, size: int) -> Pixels:
     return np.asarray(np.clip(128 + 2 * (means - 128), 0, 255), np.uint8)
 
 
+def check_images(size: int) -> Pixels:
+    """Noise, scikit-learn's two sample photographs, and a silhouette with its hard edges."""
+    from sklearn.datasets import load_sample_images
+
+    photographs = [Image.fromarray(it).resize((size, size)) for it in load_sample_images().images]
+    silhouette = photographs[-1].convert("L").point(lambda level: 0 if level > 100 else 255)
+    real = [*photographs, silhouette.convert("RGB")]
+    return np.stack([*probe_images(1, size), *map(np.asarray, real)])
+
+
 def worst_error(found: Sequence[Floats], expected: Sequence[Floats]) -> float:
     """The largest relative L2 error of any layer; infinite if a value is not finite."""
     errors = [

@@ -3,16 +3,23 @@
 import hashlib
 import shutil
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
-from howdeep_extractor.engines.choice import find_device
+from howdeep_extractor.engines.devices import (
+    UntrustedDevices,
+    checked_engine,
+    each_device,
+    find_device,
+)
+from howdeep_extractor.engines.torch_engine import TorchEngine
 from howdeep_extractor.finetune.training import Epoch, best_epoch, train
 from howdeep_extractor.models import catalogue, own_models
 from howdeep_extractor.models.importing import check_name_is_free
 from howdeep_extractor.models.networks import Network, Trainable
 from howdeep_proto.arrays import Flags, Indices
-from howdeep_proto.errors import InputError
+from howdeep_proto.errors import InputError, OutOfMemoryError, is_out_of_memory
 from howdeep_proto.images.fingerprints import copy_groups, fingerprint
 from howdeep_proto.images.folders import ImageFile, folder_labels
 from howdeep_proto.images.pixels import Pixels, decoded, network_input
@@ -31,12 +38,13 @@ def finetune(
     progress: Progress,
 ) -> list[Epoch]:
     """The same call after an interruption resumes from the last finished epoch."""
-    home, device = settings.home, find_device(settings.device)
+    home = settings.home
     check_name_is_free(name, home)
     labels = folder_labels(images)
     answers = Task.two_sided(labels, options.target).right_answers(labels)
     network = catalogue.find_network(options.model, home, options.size)
     model = _trainable(network, options.freeze, options.seed)
+    device = _trusted_device(network, settings)
     fingerprints = map_in_threads(_fingerprint, images, progress, "Reading images")
     groups = copy_groups(fingerprints)
     held_out = validation_split(answers, groups, options.validation, options.seed)
@@ -51,7 +59,14 @@ def finetune(
     course = options.model_dump_json(exclude={"epochs", "patience"})
     run = repr((network.identity, course, [(image.label, image.sha256) for image in images]))
     checkpoint = home / "training" / name / f"{hashlib.sha256(run.encode()).hexdigest()}.pt"
-    history = train(model, load, answers, held_out, options, device, checkpoint, progress)
+    try:
+        history = train(model, load, answers, held_out, options, device, checkpoint, progress)
+    except (MemoryError, RuntimeError) as error:
+        if not is_out_of_memory(error):
+            raise
+        raise OutOfMemoryError(
+            f"{device} has no room to train this. Free some memory, or --freeze a later layer."
+        ) from error
 
     state = {key: tensor.cpu().numpy() for key, tensor in model.whole.state_dict().items()}
     record, weights = network.architecture.adopt(state)
@@ -65,6 +80,18 @@ def finetune(
     own_models.save(name, home, record.model_copy(update={"training": training}), weights, seen)
     shutil.rmtree(checkpoint.parent)
     return history
+
+
+def _trusted_device(network: Network, settings: Settings) -> str:
+    """One on which the network gives the CPU's numbers."""
+    if (device := find_device(settings.device)) == "cpu":
+        return device
+    exact = settings.model_copy(update={"precision": "float32"})
+    try:
+        open_on = partial(TorchEngine, network)
+        return checked_engine(network, exact, each_device(device)[:1], open_on).device
+    except UntrustedDevices:
+        return "cpu"
 
 
 def _trainable(network: Network, freeze: str | None, seed: int) -> Trainable:

@@ -11,7 +11,7 @@ from torch.nn.functional import cross_entropy
 
 from howdeep_extractor.models.networks import Trainable
 from howdeep_proto.arrays import Flags, Indices
-from howdeep_proto.errors import InputError
+from howdeep_proto.errors import InputError, is_out_of_memory
 from howdeep_proto.files.outputs import new_file
 from howdeep_proto.images.pixels import Pixels
 from howdeep_proto.message import Message
@@ -43,10 +43,11 @@ class Examples:
             pixels = torch.from_numpy(np.stack(map_in_threads(self._load, missing)))
             with torch.no_grad():
                 outputs = self._front(pixels.to(self._device))
-            fresh = dict(zip(missing, outputs, strict=True))
+            fresh = dict(zip(missing, outputs.cpu(), strict=True))  # The device needs its memory.
             if len(self._kept) * outputs[0].nbytes < _KEPT_INPUT_BYTES:
                 self._kept |= fresh
-        return torch.stack([fresh[i] if i in fresh else self._kept[i] for i in indices])
+        inputs = [fresh[i] if i in fresh else self._kept[i] for i in indices]
+        return torch.stack(inputs).to(self._device)
 
 
 def train(
@@ -67,21 +68,44 @@ def train(
     optimiser = torch.optim.AdamW([{"params": body}, head], options.learning_rate, fused=True)
     labels = torch.tensor(answers, device=device).long()
 
+    at_once = options.batch_size
+
+    def run_batch(batch: Indices, weights: Tensor, scale: float | None) -> tuple[float, Tensor]:
+        """The loss, and how many of each class are right. With a `scale`, also the gradient.
+
+        A batch that does not fit in memory goes through in parts, whose gradients add up.
+        """
+        nonlocal at_once
+        while True:
+            optimiser.zero_grad()
+            loss_sum, right = 0.0, torch.zeros_like(weights)
+            try:
+                for start in range(0, len(batch), at_once):
+                    part = batch[start : start + at_once].tolist()
+                    with torch.set_grad_enabled(scale is not None):
+                        logits, truth = back(examples[part]), labels[part]
+                        loss = cross_entropy(logits, truth, weights, reduction="sum")
+                    if scale is not None:
+                        (loss * scale).backward()
+                    loss_sum += loss.item()
+                    right += truth[logits.argmax(1) == truth].bincount(minlength=2)
+                return loss_sum, right
+            except (MemoryError, RuntimeError) as error:
+                if at_once == 1 or not is_out_of_memory(error):
+                    raise
+                at_once //= 2
+
     def run_epoch(stage: str, indices: Indices, learn: bool) -> tuple[float, float]:
         """The loss and the accuracy, with both classes counting alike."""
         sizes = labels[indices].bincount()
-        loss_sum, right = 0.0, torch.zeros_like(sizes)
+        scale = len(indices) / options.batch_size if learn else None
+        loss_sum, right = 0.0, torch.zeros(2, device=device)
         for start in range(0, len(indices), options.batch_size):
-            batch = indices[start : start + options.batch_size].tolist()
-            with torch.set_grad_enabled(learn):
-                logits, truth = back(examples[batch]), labels[batch]
-                loss = cross_entropy(logits, truth, 0.5 / sizes, reduction="sum")
+            batch = indices[start : start + options.batch_size]
+            loss, right_in_batch = run_batch(batch, 0.5 / sizes, scale)
             if learn:
-                (loss * len(indices) / options.batch_size).backward()
                 optimiser.step()
-                optimiser.zero_grad()
-            loss_sum += loss.item()
-            right += truth[logits.argmax(1) == truth].bincount(minlength=2)
+            loss_sum, right = loss_sum + loss, right + right_in_batch
             progress(stage, start + len(batch), len(indices))
         if not np.isfinite(loss_sum):
             raise InputError("The loss is not finite. Lower --learning-rate.")

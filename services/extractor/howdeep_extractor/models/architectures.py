@@ -1,5 +1,6 @@
 """The kinds of architecture. Importing torch takes seconds, so each does it late."""
 
+import math
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import version
@@ -82,7 +83,12 @@ class ChainArchitecture(Architecture):
             if not isinstance(step, chains.Pool)
         )
         in_words = describe_weights(self.weights_name, "in1k")
-        return Outline(layers=layers, weights_at=self.weights_at, weights_in_words=in_words)
+        return Outline(
+            layers=layers,
+            parameters=sum(map(math.prod, chains.parameter_shapes(self.chain).values())),
+            weights_at=self.weights_at,
+            weights_in_words=in_words,
+        )
 
     def build(self, network: Network) -> "nn.Module":
         from howdeep_extractor.models import chain_modules

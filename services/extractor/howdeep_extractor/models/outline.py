@@ -7,7 +7,8 @@ import numpy as np
 
 from howdeep_proto.contract.features import LayerInfo
 from howdeep_proto.contract.sampling import Layer, Tap, layers_with
-from howdeep_proto.errors import InputError, listing, suggestion
+from howdeep_proto.errors import InputError, TooLargeError, listing, suggestion
+from howdeep_proto.limits import MAX_SAMPLED_UNITS_PER_IMAGE
 from howdeep_proto.message import Message
 from howdeep_proto.options.features import FeatureSpec, InputFormat
 
@@ -19,6 +20,7 @@ class Outline(Message):
     input: InputFormat = InputFormat()
     layers: tuple[Layer, ...]
     """Every output that can be read, in the order in which they are ready."""
+    parameters: int = 0
     weights_at: str | None = None
     """Its published weights: a URL, or `owner/repository/file` on Hugging Face."""
     weights_in_words: str = ""
@@ -48,10 +50,17 @@ class Outline(Message):
             it.name for it in layers_with(spec.units, self.defaults, spec.model)
         ]
         refs = {text: spec.layer_ref(text) for text in asked}
-        return {
+        taps = {
             text: Tap.of(self.layer(ref.name, spec.model), ref.units, ref.seed)
             for text, ref in refs.items()
         }
+        sampled = sum(tap.units for tap in taps.values() if isinstance(tap.units, int))
+        if sampled > MAX_SAMPLED_UNITS_PER_IMAGE:
+            raise TooLargeError(
+                f"That samples {sampled:,} units of each image, over the limit of "
+                f"{MAX_SAMPLED_UNITS_PER_IMAGE:,}. Ask for fewer layers or units, or for `all`."
+            )
+        return taps
 
     def in_order(self, taps: Iterable[Tap]) -> tuple[LayerInfo, ...]:
         asked = {tap.layer for tap in taps}

@@ -51,7 +51,13 @@ def outline(
             f"{architecture} does not run at {size} pixels a side. Leave out --size to use its "
             f"own {own.size}."
         ) from error
-    return Outline(input=input, layers=layers, weights_at=weights_at, weights_in_words=in_words)
+    return Outline(
+        input=input,
+        layers=layers,
+        parameters=sum(weight.numel() for weight in network.parameters()),
+        weights_at=weights_at,
+        weights_in_words=in_words,
+    )
 
 
 @contextmanager

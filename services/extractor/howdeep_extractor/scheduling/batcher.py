@@ -1,7 +1,7 @@
 """Turns concurrent requests into batches for one engine, which runs one in each lane (a thread).
 
 A batch is whatever is waiting, with no timer. The order is self-clocked fair queueing: the n-th
-image of a request is due n ticks after the request arrived, and the clock jumps to whatever is
+full batch of a request is due n ticks after the request arrived, and the clock jumps to whatever is
 being served. So a short request overtakes a long one and neither starves.
 """
 
@@ -12,10 +12,12 @@ from bisect import insort
 from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any
 from weakref import WeakValueDictionary
 
 from howdeep_extractor import metrics
+from howdeep_proto.errors import OutOfMemoryError, is_out_of_memory
 
 SHRUNK_SECONDS = 60
 """How long batches stay small after memory ran out: another program may give it back."""
@@ -26,7 +28,7 @@ class Work:
     """One image to compute. Requests that want the same `key` at once share one."""
 
     key: Hashable
-    group: Hashable
+    group: Any
     """Only work of one group can share a batch."""
     payload: Any
     result: Future[Any] = field(default_factory=Future)
@@ -37,41 +39,57 @@ class Work:
 class _Chunk:
     """A part of one request that stays together in a batch."""
 
-    due: int
+    due: float
     owner: object
     work: list[Work]
+    batch_size: int
 
 
 class Batcher:
-    def __init__(self, compute: Callable[[list[Work]], list[Any]], lanes: int, size: int) -> None:
-        """`compute` gives a result or an exception for each piece of work."""
-        self._compute, self._lanes, self._batch_size = compute, lanes, size
+    def __init__(
+        self, compute: Callable[[list[Work]], list[Any]], lanes: int, granule: int = 1
+    ) -> None:
+        """`compute` gives a result or an exception for each piece of work.
+
+        Lanes with a `granule` share a GPU, which pads batches to a multiple of it and is fastest
+        with full ones. Others are cores, which should all have the same amount of work.
+        """
+        self._compute, self._lanes, self._granule = compute, lanes, granule
         # Lasting threads: CUDA's streams and convolution plans belong to the thread that made them.
         self._threads = ThreadPoolExecutor(lanes, "howdeep-lane")
         self._size_that_failed, self._shrunk_until = 0, 0.0
         self._lock = threading.Lock()
         self._queue: list[_Chunk] = []
         self._unfinished: WeakValueDictionary[Hashable, Work] = WeakValueDictionary()
-        self._clock = self._images_running = self._busy_lanes = 0
+        self._clock = 0.0
+        self._images_running = self._busy_lanes = 0
 
-    def submit(self, owner: object, wanted: Sequence[Work]) -> list[Work]:
+    def submit(self, owner: object, wanted: Sequence[Work], batch_size: int) -> list[Work]:
         """The work to wait for, in order: the given piece, or an equal one that is under way."""
         with self._lock:
             shared = [self._unfinished.setdefault(work.key, work) for work in wanted]
             # Work that waits in a long request's queue is queued again here, so it is not held up.
             waiting = [work for work in dict.fromkeys(shared) if not work.taken]
-            # Even chunks, as many for each lane, so that the lanes finish together.
-            chunks_per_lane = math.ceil(len(waiting) / (self._lanes * self._batch_size))
-            chunks = min(len(waiting), chunks_per_lane * self._lanes)
-            for i in range(chunks):
-                start, end = len(waiting) * i // chunks, len(waiting) * (i + 1) // chunks
-                chunk = _Chunk(self._clock + end, owner, waiting[start:end])
+            cuts = self._cuts(len(waiting), batch_size)
+            for start, end in pairwise(cuts):
+                chunk = _Chunk(
+                    self._clock + end / batch_size, owner, waiting[start:end], batch_size
+                )
                 insort(self._queue, chunk, key=lambda queued: queued.due)
             metrics.QUEUED.inc(len(waiting))
-            for _ in range(min(chunks, self._lanes - self._busy_lanes)):
+            for _ in range(min(len(cuts) - 1, self._lanes - self._busy_lanes)):
                 self._busy_lanes += 1
                 self._threads.submit(self._drive_lane)
         return shared
+
+    def _cuts(self, images: int, batch_size: int) -> list[int]:
+        """Where a request's even chunks start and end."""
+        granule = self._granule if batch_size >= self._granule else 1
+        granules = math.ceil(images / granule)
+        chunks = math.ceil(granules / (batch_size // granule))
+        if self._granule == 1:
+            chunks = min(images, chunks + -chunks % self._lanes)
+        return [0, *(min(images, granules * n // chunks * granule) for n in range(1, chunks + 1))]
 
     def withdraw(self, owner: object) -> None:
         """Drops the work that has not started, unless another request wants it too."""
@@ -104,13 +122,16 @@ class Batcher:
         """The chunk that is due first, and as many later ones of its group as fit."""
         # No more than a fair share: one lane with all the work would leave the others idle.
         outstanding = self._images_running + sum(len(chunk.work) for chunk in self._queue)
-        room = min(self._batch_size, math.ceil(outstanding / self._lanes))
+        share = math.ceil(outstanding / self._lanes) if self._granule == 1 else outstanding
         batch: list[Work] = []
         served = set()
         for chunk in self._queue:
             if not batch:
                 self._clock = max(self._clock, chunk.due)
-            elif len(batch) + len(chunk.work) > room or chunk.work[0].group != batch[0].group:
+            elif (
+                len(batch) + len(chunk.work) > min(share, chunk.batch_size)
+                or chunk.work[0].group != batch[0].group
+            ):
                 continue
             served.add(chunk)
             for work in chunk.work:
@@ -126,8 +147,10 @@ class Batcher:
             try:
                 return self._compute(batch)
             except Exception as error:
-                if not isinstance(error, MemoryError) or len(batch) == 1:
+                if not is_out_of_memory(error):
                     return [error] * len(batch)
+                if len(batch) == 1:
+                    return [OutOfMemoryError("Memory ran out. Free some and try again.")]
                 self._size_that_failed = len(batch)
                 self._shrunk_until = time.monotonic() + SHRUNK_SECONDS
         half = len(batch) // 2

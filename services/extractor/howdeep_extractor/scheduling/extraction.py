@@ -3,22 +3,23 @@
 import threading
 from concurrent.futures import Future
 from dataclasses import dataclass
-from itertools import chain, compress
-from typing import Any
+from functools import cached_property, partial
+from itertools import compress, groupby
+from operator import itemgetter
 
 import numpy as np
 
 from howdeep_extractor import metrics
-from howdeep_extractor.cache.feature_cache import entry_key, recipe
+from howdeep_extractor.cache.feature_cache import Cache, setup_name, tap_name
 from howdeep_extractor.engines.engine import Engine
 from howdeep_extractor.models.networks import Network
 from howdeep_extractor.scheduling.batcher import Work
-from howdeep_extractor.scheduling.runner import PendingImage, Runner
-from howdeep_proto.arrays import Flags
+from howdeep_extractor.scheduling.runner import Recipe, Row, Runner
 from howdeep_proto.contract.features import Failure, FeatureBatch, ModelInfo, Provenance
 from howdeep_proto.contract.sampling import Tap
 from howdeep_proto.contract.uploads import Upload
 from howdeep_proto.images.pixels import DECODER_VERSION, BadImage
+from howdeep_proto.limits import MAX_BATCH_BYTES
 from howdeep_proto.options.features import Preprocessing
 
 _NOT_CACHED = "This image is not in the cache. Send the file."
@@ -32,6 +33,15 @@ class ResolvedSpec:
     preprocessing: Preprocessing
     taps: dict[str, Tap]
     """By the name under which each was asked for."""
+
+    @cached_property
+    def tap_names(self) -> dict[str, str]:
+        """From the name that was asked for to the cache's. Two may stand for one tap."""
+        return {asked: tap_name(tap) for asked, tap in self.taps.items()}
+
+    @cached_property
+    def distinct_taps(self) -> dict[str, Tap]:
+        return dict(zip(self.tap_names.values(), self.taps.values(), strict=True))
 
     @property
     def bytes_per_image(self) -> int:
@@ -61,47 +71,87 @@ class ResolvedSpec:
 
 
 class Extraction:
-    """Starts at once. Wait for `ready`, take the `result`, and `close` it in any case."""
+    """Starts at once. Wait for `ready`, take the `result` once, and `close` it in any case."""
 
     def __init__(
-        self, uploads: list[Upload], spec: ResolvedSpec, runner: Runner, skip_bad: bool
+        self,
+        uploads: list[Upload],
+        spec: ResolvedSpec,
+        runner: Runner,
+        cache: Cache,
+        skip_bad: bool,
     ) -> None:
         for upload in uploads:
             if upload.refusal and not skip_bad:
                 raise upload.refusal
         self._uploads, self._spec, self._skip_bad = uploads, spec, skip_bad
         self._batcher, self._provenance = runner.batcher, spec.provenance(runner.engine)
-        taps = list(dict.fromkeys(spec.taps.values()))  # Two names may stand for one tap.
-        self._arrays = {tap: np.empty((len(uploads), tap.width), np.float32) for tap in taps}
-        recipes = [recipe(self._provenance.numerics, spec.preprocessing, tap) for tap in taps]
-        keys = [[entry_key(upload.sha256, each) for each in recipes] for upload in uploads]
-        rows = [array[i] for i in range(len(uploads)) for array in self._arrays.values()]
+        self.capacity = runner.engine.capacity
+        self._arrays = {
+            name: np.empty((len(uploads), tap.width), np.float32)
+            for name, tap in spec.distinct_taps.items()
+        }
+        setup = setup_name(self._provenance.numerics, spec.preprocessing)
         with metrics.STAGE_SECONDS.labels("cache_read").time():
-            hits = np.reshape(runner.cache.read_into([*chain(*keys)], rows), (-1, len(taps)))
+            hits = cache.read_into(setup, [upload.sha256 for upload in uploads], self._arrays)
         self._cached = [all(image) for image in hits.tolist()]
-        self._submit_misses(keys, hits)
-        self.ready = _when_settled([work.result for work in self._work.values()], skip_bad)
-
-    def _submit_misses(self, keys: list[list[bytes]], hits: Flags) -> None:
-        """`keys` and `hits` are (images, taps)."""
-        uncached = ((i, upload) for i, upload in enumerate(self._uploads) if not self._cached[i])
-        files = {i: upload.data for i, upload in uncached if upload.data is not None}
+        misses = [i for i, it in enumerate(uploads) if not self._cached[i] and it.data is not None]
         # Each gets every tap that any of them lacks, so that they can share batches.
-        lacked = np.logical_not(hits[list(files)].all(axis=0)).tolist()
-        taps = self._computed_taps = tuple(compress(self._arrays, lacked))
-        wanted = []
-        for i, data in files.items():
-            unstored = (None if hit else key for key, hit in zip(keys[i], hits[i], strict=True))
-            store_under = tuple(compress(unstored, lacked))
-            image = PendingImage(data, self._spec.preprocessing, taps, store_under)
-            wanted.append(Work(key=tuple(compress(keys[i], lacked)), group=taps, payload=image))
-        self._work = dict(zip(files, self._batcher.submit(self, wanted), strict=True))
+        self._lacked = tuple(compress(self._arrays, np.logical_not(hits[misses].all(axis=0))))
+        taps = tuple(spec.distinct_taps[name] for name in self._lacked)
+        self._lock, self._awaited = threading.Lock(), len(misses)
+        self._arrived: list[tuple[int, Row]] = []
+        self._faults: dict[int, BaseException] = {}
+        self.ready: Future[None] = Future()
+        self.ready.set_running_or_notify_cancel()  # So that a waiter who leaves can't cancel it.
+        if misses:
+            recipe = Recipe(cache, setup, self._lacked, spec.preprocessing, taps)
+            self._submit(misses, recipe, runner.engine.batch_size)
+        else:
+            self.ready.set_result(None)
+
+    def _submit(self, places: list[int], recipe: Recipe, batch_size: int) -> None:
+        for tap in recipe.taps:
+            if isinstance(tap.units, int):
+                tap.indices()  # Drawn now, while no lane waits for it.
+        fitting = MAX_BATCH_BYTES // (4 * sum(tap.width for tap in recipe.taps))
+        uploads = [self._uploads[place] for place in places]
+        wanted = [Work((upload.sha256, recipe), recipe, upload) for upload in uploads]
+        shared = self._batcher.submit(self, wanted, max(1, min(batch_size, fitting)))
+        for place, work in zip(places, shared, strict=True):
+            work.result.add_done_callback(partial(self._receive, place))
+
+    def _receive(self, place: int, outcome: Future[Row]) -> None:
+        with self._lock:
+            if fault := outcome.exception():
+                self._faults[place] = fault
+            else:
+                self._arrived.append((place, row := outcome.result()))
+                if row.position == len(row.arrays[0]) - 1:
+                    self._copy_arrived()  # Now, as a row keeps its whole batch in memory.
+            self._awaited -= 1
+            is_fatal = fault and not self._skip_bad
+            if (is_fatal or not self._awaited) and not self.ready.done():
+                self.ready.set_result(None)
+
+    def _copy_arrived(self) -> None:
+        """Rows that follow each other both in their batch and in the request go as one block."""
+        in_order, self._arrived = sorted(self._arrived, key=itemgetter(0)), []
+        for _, run in groupby(enumerate(in_order), _run_of):
+            (_, (start, row)), *others = run
+            count = 1 + len(others)
+            for name, values in zip(self._lacked, row.arrays, strict=True):
+                self._arrays[name][start : start + count] = values[row.position :][:count]
 
     def result(self) -> FeatureBatch:
         self.ready.result()
-        failures = self._collect()
+        with self._lock:
+            self._copy_arrived()
+            failures = self._failures()
         good = sorted(set(range(len(self._uploads))) - {failure.index for failure in failures})
-        arrays = {tap: rows[good] if failures else rows for tap, rows in self._arrays.items()}
+        if failures:
+            for name, rows in self._arrays.items():
+                self._arrays[name] = rows[good]
         cached = [self._cached[i] for i in good]
         metrics.IMAGES.labels("cached").inc(sum(cached))
         metrics.IMAGES.labels("computed").inc(len(good) - sum(cached))
@@ -111,51 +161,31 @@ class Extraction:
             [self._uploads[i].name for i in good],
             [self._uploads[i].sha256 for i in good],
             cached,
-            {name: arrays[tap] for name, tap in self._spec.taps.items()},
+            {asked: self._arrays[name] for asked, name in self._spec.tap_names.items()},
             failures,
         )
 
-    def _collect(self) -> list[Failure]:
-        """Moves computed rows beside the cached ones; lists the images that have none."""
-        failures, computed = [], [self._arrays[tap] for tap in self._computed_taps]
+    def _failures(self) -> list[Failure]:
+        """The images that have no row. Raises what `skip_bad` does not pass over."""
+        failures = []
         for i, upload in enumerate(self._uploads):
-            if self._cached[i]:
-                continue
-            if (work := self._work.get(i)) is None:
-                reason = str(upload.refusal or _NOT_CACHED)
-                failures.append(Failure(i, upload.name, upload.sha256, reason, not upload.refusal))
-            elif not work.result.done():
-                continue  # Ready early, because a later image has failed.
-            elif isinstance(fault := work.result.exception(), BadImage):
+            if isinstance(fault := self._faults.get(i), BadImage):
                 error = fault.named(upload.name)
                 if not self._skip_bad:
                     raise error
                 failures.append(Failure(i, upload.name, upload.sha256, str(error)))
-            else:
-                for array, row in zip(computed, work.result.result(), strict=True):
-                    array[i] = row
+            elif fault:
+                raise fault
+            elif upload.data is None and not self._cached[i]:
+                reason = str(upload.refusal or _NOT_CACHED)
+                failures.append(Failure(i, upload.name, upload.sha256, reason, not upload.refusal))
         return failures
 
     def close(self) -> None:
         self._batcher.withdraw(self)
 
 
-def _when_settled(results: list[Future[Any]], skip_bad: bool) -> Future[None]:
-    """Done when all results are in or, without `skip_bad`, when one has failed."""
-    ready: Future[None] = Future()
-    ready.set_running_or_notify_cancel()  # So that a waiter who leaves can't cancel it.
-    lock, left = threading.Lock(), len(results)
-
-    def count(result: Future[Any]) -> None:
-        nonlocal left
-        with lock:
-            left -= 1
-            is_fatal = result.exception() and not skip_bad
-            if (left == 0 or is_fatal) and not ready.done():
-                ready.set_result(None)
-
-    if not results:
-        ready.set_result(None)
-    for result in results:
-        result.add_done_callback(count)
-    return ready
+def _run_of(computed: tuple[int, tuple[int, Row]]) -> tuple[int, int, int]:
+    """Of a numbered row with its place in the request: equal within a block."""
+    number, (place, row) = computed
+    return id(row.arrays), place - number, row.position - number

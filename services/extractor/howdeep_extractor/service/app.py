@@ -61,8 +61,7 @@ def create_app(settings: Settings) -> FastAPI:
         with closing(extractor):
             yield
 
-    # A failing cache costs only speed, so an extractor that has started is ready.
-    app = service_app(EXTRACTOR_SERVICE, settings, lambda: True, lifespan)
+    app = service_app(EXTRACTOR_SERVICE, settings, extractor.is_ready, lifespan)
     add_features_route(app, extractor)
 
     @app.get("/models", summary="The catalogue")

@@ -15,7 +15,7 @@ from howdeep_extractor.extractor import Extractor
 from howdeep_extractor.scheduling.extraction import Extraction, ResolvedSpec
 from howdeep_proto import limits
 from howdeep_proto.contract import wire
-from howdeep_proto.contract.uploads import Upload
+from howdeep_proto.contract.uploads import CAPACITY_HEADER, Upload
 from howdeep_proto.errors import InputError, TooLargeError
 from howdeep_proto.feature_files.layout import Header
 from howdeep_proto.feature_files.writing import Rows, npz_reply
@@ -88,6 +88,7 @@ def add_features_route(app: FastAPI, extractor: Extractor) -> None:
         with _timed("encode", timings):
             reply = await run_in_threadpool(_encode, extraction, form, spec, format)
         durations = (f"{stage};dur={1e3 * seconds:.1f}" for stage, seconds in timings.items())
+        reply.headers[CAPACITY_HEADER] = f"{extractor.name} {extraction.capacity}"
         reply.headers["Server-Timing"] = ", ".join(durations)
         return reply
 

@@ -1,0 +1,112 @@
+"""Decodes a batch of images on all cores.
+
+Pillow holds the interpreter's lock for part of each image, which would starve a GPU. Large batches
+therefore go to worker processes (`decoder_process`). Whatever a worker does not deliver is decoded
+here, so errors and the bound on decoding's memory stand in one place.
+"""
+
+import atexit
+import os
+import pickle
+import subprocess
+import sys
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import cache
+from queue import LifoQueue
+from typing import Any
+
+import numpy as np
+
+from howdeep_extractor.scheduling import decoder_process
+from howdeep_proto.images.pixels import BadImage, Pixels, unnamed_input
+from howdeep_proto.options.features import InputFormat, Preprocessing
+from howdeep_proto.parallel import CORES
+
+_WORKERS = min(CORES, 32)
+_IMAGES_PER_PART = 8
+_LEAST_FOR_WORKERS = 16
+_LARGEST_FILE_FOR_WORKERS = 2**20
+_PIPE_BYTES = 2**18
+
+
+class _Worker:
+    """Starts when it is first needed, and again after it has died."""
+
+    def __init__(self) -> None:
+        self._process: Any = None
+        atexit.register(self.stop)
+
+    def decode(
+        self, files: list[bytes], options: Preprocessing, format: InputFormat, out: Pixels
+    ) -> list[bool]:
+        """Which of the images it wrote to `out`."""
+        try:
+            self._process = self._process or subprocess.Popen(
+                [sys.executable, "-P", "-m", decoder_process.__name__],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                pipesize=_PIPE_BYTES,
+                start_new_session=True,  # Out of Ctrl-C's reach: it ends when its input does.
+                env=os.environ
+                | {"PYTHONPATH": os.pathsep.join(sys.path), "OPENBLAS_NUM_THREADS": "1"},
+            )
+            self._process.stdin.write(pickle.dumps((files, options, format)))
+            self._process.stdin.flush()
+            is_whole = self._process.stdout.readinto(out.data) == out.nbytes
+            if is_whole and len(flags := self._process.stdout.read(len(files))) == len(files):
+                return list(map(bool, flags))
+        except OSError:
+            pass
+        self.stop()
+        return [False] * len(files)
+
+    def stop(self) -> None:
+        if self._process:
+            with suppress(OSError), self._process:
+                self._process.kill()
+        self._process = None
+
+
+class Decoders:
+    def __init__(self) -> None:
+        self._threads = ThreadPoolExecutor(CORES, "howdeep-decoder")
+        self._idle: LifoQueue[_Worker] = LifoQueue()
+        for _ in range(_WORKERS):
+            self._idle.put(_Worker())
+
+    def decode(
+        self, files: Sequence[bytes], options: Preprocessing, format: InputFormat, for_gpu: bool
+    ) -> tuple[Pixels, dict[int, BadImage]]:
+        """(files, size, size, 3), and by position what is wrong with those that gave no pixels."""
+        pixels = np.empty((len(files), format.size, format.size, 3), np.uint8)
+        left: Sequence[int] = range(len(files))
+        if for_gpu and len(files) >= _LEAST_FOR_WORKERS:
+            small = [data if len(data) <= _LARGEST_FILE_FOR_WORKERS else b"" for data in files]
+
+            def in_a_worker(start: int) -> list[bool]:
+                part, worker = slice(start, start + _IMAGES_PER_PART), self._idle.get()
+                try:
+                    return worker.decode(small[part], options, format, pixels[part])
+                finally:
+                    self._idle.put(worker)
+
+            parts = self._threads.map(in_a_worker, range(0, len(files), _IMAGES_PER_PART))
+            left = np.flatnonzero(~np.concatenate([*parts])).tolist()
+
+        def here(position: int) -> BadImage | None:
+            try:
+                pixels[position] = unnamed_input(files[position], options, format)
+            except BadImage as fault:
+                return BadImage(fault.reason, fault.kind)  # The traceback would keep the pixels.
+            return None
+
+        faults = zip(left, self._threads.map(here, left), strict=True)
+        return pixels, {position: fault for position, fault in faults if fault}
+
+
+@cache
+def decoders_of(process_id: int) -> Decoders:
+    """A forked process has none of its parent's threads, so it needs its own."""
+    return Decoders()
