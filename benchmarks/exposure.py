@@ -27,6 +27,7 @@ def run_session(folder: Path) -> None:
     build(folder / "photos", stimuli, size=256, set_size=BLOCKS * BLOCK_SIZE, practice=0)
     consent.write_text("A scripted participant.")
     options = ["--consent", consent, "--blocks", BLOCKS, "--fixation-ms", "200,300"]
+    options += ["--exposure-tolerance-ms", 10_000]  # Late frames are to be counted, not to pause.
     with chromium() as browser, experiment_server(stimuli, *options) as server:
         person = Participant(browser.new_page(), f"{server.url}/?participant=scripted")
         person.consents()
@@ -44,7 +45,7 @@ def run_session(folder: Path) -> None:
 def main() -> None:
     with TemporaryDirectory() as folder:
         run_session(Path(folder))
-        export = export_study(Path(folder, "stimuli", "experiment.sqlite"), ExportOptions())
+        export = export_study(Path(folder, "stimuli"), ExportOptions(exposure_tolerance_ms=10))
     trials = pd.concat([export.trials, export.left_out]).dropna(subset="exposure_ms")
     print(trials["exposure_ms"].round().value_counts().sort_index().to_string())
     print(
