@@ -19,7 +19,7 @@ import pandas as pd
 import torch
 
 import howdeep
-from benchmarks.harness.photos import write_distinct_photos, write_photos
+from benchmarks.harness.photos import DIFFERENT_PICTURES, write_distinct_photos, write_photos
 from benchmarks.harness.processes import service
 from benchmarks.harness.timing import race, report
 from benchmarks.peers.gpu_hooks import GpuHooks, WholeMaps, loader
@@ -53,8 +53,8 @@ def rows_of(images: list[ImageFile], model: str, **settings: object) -> list[np.
 
 def numbers(scratch: Path) -> None:
     """Every row of many requests at once, so that lanes that spoil each other's memory show."""
-    pictures = 64 if ON_GPU else 4
-    images = scan_folder(write_photos(scratch / "numbers", pictures * 8)).images
+    pictures = DIFFERENT_PICTURES  # The files repeat them.
+    images = scan_folder(write_photos(scratch / "numbers", 8 * pictures if ON_GPU else 4)).images
     random = np.random.default_rng()
     requests = [random.permutation(len(images))[:size] for size in random.integers(1, 300, 24)]
     for model in map(weighted, ["vgg16", "resnet50", "vit_base_patch16_224"][: 3 if ON_GPU else 1]):

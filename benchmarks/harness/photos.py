@@ -12,13 +12,13 @@ from PIL import Image
 from howdeep_extractor.engines.probes import probe_images
 from howdeep_proto.parallel import CORES
 
-_DIFFERENT_PICTURES = 64
+DIFFERENT_PICTURES = 64
 
 
 @cache
 def _pictures(side: int) -> list[bytes]:
     files = []
-    for pixels in probe_images(_DIFFERENT_PICTURES, side):
+    for pixels in probe_images(DIFFERENT_PICTURES, side):
         grain = np.random.default_rng(len(files)).normal(0, 6, (side, side, 1))
         file = io.BytesIO()
         Image.fromarray(np.clip(pixels + grain, 0, 255).astype(np.uint8)).save(
