@@ -18,7 +18,9 @@ RUN useradd --uid 10001 --create-home howdeep && install -d -o howdeep -g howdee
 RUN touch /etc/howdeep-image
 USER 10001
 WORKDIR /data
+# The image has no C compiler, which the kernels that torch makes on the fly would need.
 ENV HOWDEEP_HOME=/data \
+    TORCH_DISABLE_NATIVE_JIT=1 \
     HF_HOME=/data/huggingface \
     TORCH_HOME=/data/torch \
     NVIDIA_DRIVER_CAPABILITIES=compute,utility \

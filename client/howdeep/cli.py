@@ -1,5 +1,6 @@
 """The `howdeep` command: its table of sub-commands, and how errors reach the user."""
 
+import io
 import sys
 from functools import partial
 from typing import NoReturn
@@ -51,6 +52,9 @@ for position, (name, (target, summary)) in enumerate(COMMANDS.items()):
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # On Windows, redirected output has an encoding that lacks most letters.
+        sys.stdout.reconfigure(errors="backslashreplace")
     on_termination(lambda number, _: sys.exit(128 + number))  # Unwinding removes scratch files.
     try:
         try:

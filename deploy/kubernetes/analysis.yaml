@@ -19,6 +19,22 @@ spec:
         fsGroupChangePolicy: OnRootMismatch
         seccompProfile: { type: RuntimeDefault }
       terminationGracePeriodSeconds: 130 # Open requests get 120 s to finish.
+      initContainers:
+        # Most storage drivers do not apply fsGroup to a ReadWriteMany volume, which then is root's.
+        - name: own-the-share
+          image: howdeep
+          workingDir: /data
+          command:
+            - sh
+            - -c
+            - mkdir -p models && chown 10001:10001 . models || echo "The share keeps its owner."
+          securityContext:
+            runAsNonRoot: false
+            runAsUser: 0
+            allowPrivilegeEscalation: false
+            capabilities: { drop: [ALL], add: [CHOWN, DAC_OVERRIDE] }
+          volumeMounts:
+            - { name: shared, mountPath: /data }
       containers:
         - name: analysis
           image: howdeep
@@ -34,7 +50,8 @@ spec:
             timeoutSeconds: 10
             failureThreshold: 6
           readinessProbe:
-            httpGet: { path: /ready, port: http }
+            # Not /ready: a full disk fails it on all workers, and then nobody could delete a job.
+            httpGet: { path: /health, port: http }
             timeoutSeconds: 10
           securityContext:
             allowPrivilegeEscalation: false

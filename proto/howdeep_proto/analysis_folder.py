@@ -1,6 +1,7 @@
 """Reads and replaces an analysis folder. The light client does both, for one from a server."""
 
 import json
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -116,7 +117,9 @@ def _group_tables(results: dict[str, Any]) -> dict[str, tuple[list[str], list[st
 
 
 def figure_name(kind: str, model: str) -> str:
-    return f"{kind}-{quote(model, safe='')}" if model else kind
+    """Short enough for a file's name, which has at most 255 bytes."""
+    name = f"{kind}-{quote(model, safe='')}" if model else kind
+    return name if len(name) <= 250 else f"{name[:100]}-{zlib.crc32(name.encode()):08x}"
 
 
 @contextmanager

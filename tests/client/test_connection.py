@@ -67,3 +67,8 @@ def test_patience_runs_out(scripted):
 def test_who_answers_decides_what_not_found_means(scripted, index, error):
     with pytest.raises(error):
         scripted((404, {"detail": "There is no model Not Found"}, 0), index).json("GET", "/work")
+
+
+def test_a_name_that_is_too_long_for_a_url_is_bad_input(scripted):
+    with pytest.raises(InputError, match="can't be sent"):
+        scripted((200, {}, 0)).json("GET", "/models/" + "x" * 70_000)

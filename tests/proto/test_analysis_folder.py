@@ -54,3 +54,8 @@ def test_a_report_is_not_drawn_over_results_that_came_meanwhile(earlier):
         write(draft, ["report.html"])
         (earlier / "results.json").write_text(json.dumps(read_results(earlier) | {"notes": ["!"]}))
     assert (earlier / "report.html").read_text() == "earlier"
+
+
+def test_any_model_can_name_its_figures(tmp_path):
+    for model in ("猫" * 200, "猫" * 199 + "犬"):
+        (tmp_path / f"{figure_name('confusions', model)}.svg").touch(exist_ok=False)

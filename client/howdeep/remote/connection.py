@@ -107,7 +107,10 @@ class Connection:
     def _send(
         self, method: str, path: str, arguments: dict[str, Any], read: Reader[Parsed]
     ) -> Parsed:
-        request = self._client.build_request(method, path, **arguments)
+        try:
+            request = self._client.build_request(method, path, **arguments)
+        except httpx.InvalidURL as error:
+            raise InputError(f"The name of a model or layer can't be sent ({error}).") from error
         request.stream = _FewerWrites(request.stream)
         try:
             with closing(self._client.send(request, stream=True)) as reply:

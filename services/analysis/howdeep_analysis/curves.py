@@ -91,7 +91,7 @@ def _run(
         del shared["units"]  # They have no class token, so they are sampled as usual.
     elif options.units == "cls" and not layers:
         layers = tuple(layer.name for layer in layers_with("cls", info.layers, model))
-    spec = FeatureSpec(model=model, layers=layers, **shared)
+    spec = FeatureSpec.checked(model=model, layers=layers, **shared)
     return ModelRun(role, spec, info.input, info.weights)
 
 

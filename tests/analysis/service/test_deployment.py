@@ -14,7 +14,7 @@ import pytest
 import yaml
 from redis import Redis
 
-from benchmarks.harness.processes import Server, free_port, program
+from benchmarks.harness.processes import Server, free_port, missing, program
 from howdeep import __version__, analyze
 from howdeep_proto.settings import Settings
 from tests.analysis.service.driving import BRIEF
@@ -136,6 +136,24 @@ def test_the_manifests_are_valid_and_fit_together(tmp_path):
             assert variable.removeprefix("HOWDEEP_").lower() in Settings.model_fields
             if variable.endswith("_URL"):
                 assert httpx.URL(setting["value"]).netloc.decode() in addresses
+
+
+def test_workers_can_write_to_a_share_that_is_roots(tmp_path):
+    if os.geteuid():
+        missing("root, to act as two users")
+    workers = next(yaml.safe_load_all((ROOT / "deploy/kubernetes/analysis.yaml").read_text()))
+    pod = workers["spec"]["template"]["spec"]
+    [init], user = pod["initContainers"], pod["securityContext"]["runAsUser"]
+    assert init["workingDir"] == init["volumeMounts"][0]["mountPath"]
+    rights = "".join(f",+{it.lower()}" for it in init["securityContext"]["capabilities"]["add"])
+
+    def can_write():
+        write = ["touch", "job", "models/mine"]
+        return subprocess.run(write, cwd=tmp_path, user=user, capture_output=True).returncode == 0
+
+    assert not can_write()
+    subprocess.run(["setpriv", f"--bounding-set=-all{rights}", *init["command"]], cwd=tmp_path)
+    assert can_write()
 
 
 def test_the_light_client_asks_for_the_versions_that_the_full_install_does():

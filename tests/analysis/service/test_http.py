@@ -102,6 +102,7 @@ def test_names_are_never_paths(server, lab, tmp_path):
     [
         ({"options": {"model": "vgg61"}}, 404, "vgg61"),
         ({"options": {"model": "/etc/hostname"}}, 404, "/etc/hostname"),
+        ({"options": {"model": "m" * 201}}, 422, "200 characters"),
         ({"options": BRIEF | {"layers": "conv9"}}, 422, "conv9"),
         ({"options": BRIEF | {"extractor": "localhost"}}, 422, "extractor"),
         ({"options": BRIEF | {"target": "\ud800"}}, 422, "text"),

@@ -16,6 +16,7 @@ from howdeep_analysis.trials.dialects import UNREADABLE
 from howdeep_analysis.trials.sheet import Sheet, clean
 from howdeep_proto.errors import InputError
 from howdeep_proto.files import text as saved
+from howdeep_proto.files.sqlite import sqlite_uri
 from howdeep_proto.limits import MEGABYTE
 from howdeep_proto.options.experiment import STUDY_APPLICATION_ID
 from howdeep_proto.options.trials import TrialOptions
@@ -110,7 +111,7 @@ def _below_header(file: str, options: TrialOptions, title: str, rows: list[list[
 
 
 def _database(path: Path, file: str) -> Iterator[Sheet]:
-    with closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True)) as database:
+    with closing(sqlite3.connect(sqlite_uri(path.resolve(), "ro"), uri=True)) as database:
         if database.execute("PRAGMA application_id").fetchone()[0] == STUDY_APPLICATION_ID:
             raise InputError(f"{file!r} is a study. Get its trials by `howdeep experiment export`.")
         # Stored tables only: views and virtual tables would run the file's own SQL.

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from howdeep_experiment.stimuli.stimulus_folder import DATABASE
 from howdeep_proto.errors import InputError, NotFoundError, UnavailableError
+from howdeep_proto.files.sqlite import sqlite_uri
 from howdeep_proto.files.versions import check_version
 from howdeep_proto.options.experiment import STUDY_APPLICATION_ID
 
@@ -95,7 +96,7 @@ def transaction(path: Path, create: bool = False) -> Iterator[sqlite3.Connection
 
     There is no write-ahead log, whose second file is easily left behind when a study is copied.
     """
-    uri = f"{path.resolve().as_uri()}?mode={'rwc' if create else 'rw'}"
+    uri = sqlite_uri(path.resolve(), "rwc" if create else "rw")
     try:
         with closing(sqlite3.connect(uri, uri=True, timeout=30, isolation_level=None)) as db, db:
             db.row_factory = sqlite3.Row

@@ -75,7 +75,7 @@ def save(
     with new_folder(home / "models" / name, _RECORD) as draft:
         save_file({key: array.copy(order="C") for key, array in weights.items()}, draft / _WEIGHTS)
         (draft / _TRAINED_ON).write_text("".join(f"{line}\n" for line in fingerprints))
-        (draft / _RECORD).write_text(record.model_dump_json(indent=2))
+        (draft / _RECORD).write_text(record.model_dump_json(indent=2), "utf-8")
 
 
 def remove(name: str, home: Path) -> None:
