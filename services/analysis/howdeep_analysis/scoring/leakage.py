@@ -1,11 +1,13 @@
 """Finds the images that would lie on both sides of a split."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import compress
 
 import numpy as np
+from PIL.Image import Image
 
 from howdeep_analysis.scoring.appearance import Appearances, appearance
 from howdeep_proto.arrays import Indices
@@ -21,6 +23,8 @@ from howdeep_proto.images.folders import ImageFile
 from howdeep_proto.images.pixels import DECODER_VERSION, decoded
 from howdeep_proto.parallel import map_in_threads
 from howdeep_proto.progress import Progress
+
+Description = Callable[[Image], str]
 
 
 @dataclass(frozen=True)
@@ -41,9 +45,16 @@ def digests_of(images: Sequence[ImageFile], progress: Progress) -> list[str]:
 
 
 def group_copies(
-    images: Sequence[ImageFile], near: bool, memo: Memo, progress: Progress
+    images: Sequence[ImageFile],
+    near: bool,
+    memo: Memo,
+    progress: Progress,
+    appearances_follow: bool = False,
 ) -> Indices:
-    """For each image, the index of the first that is the same file or, if `near`, a near copy."""
+    """For each image, the index of the first that is the same file or, if `near`, a near copy.
+
+    If `appearances_follow`, they are taken from the same decoding and stored.
+    """
     digests = digests_of(images, progress)
     _, firsts, distinct_of = np.unique(digests, return_index=True, return_inverse=True)
     groups: Indices = firsts[distinct_of]
@@ -52,7 +63,9 @@ def group_copies(
     firsts.sort()
     key = key_of("groups", MATCHING_VERSION, DECODER_VERSION, digests)
     if (leaders := memo.get(key)) is None:
-        leaders = copy_groups(_fingerprints([images[i] for i in firsts], memo, progress)).tolist()
+        kinds = [fingerprint, appearance] if appearances_follow else [fingerprint]
+        fingerprints, *_ = _describe([images[i] for i in firsts], kinds, memo, progress)
+        leaders = copy_groups(fingerprints).tolist()
         memo.put(key, leaders)
     return np.asarray(firsts[leaders][np.searchsorted(firsts, groups)])
 
@@ -82,7 +95,7 @@ def refuse_seen_stimuli(
 ) -> None:
     if not trained_on:
         return
-    fingerprints = _fingerprints(stimuli, memo, progress)
+    [fingerprints] = _describe(stimuli, [fingerprint], memo, progress)
     known = set(trained_on)
     seen = np.array([text in known for text in fingerprints])
     if near:
@@ -94,16 +107,14 @@ def refuse_seen_stimuli(
         )
 
 
-def _fingerprints(images: Sequence[ImageFile], memo: Memo, progress: Progress) -> list[str]:
-    return [text for text, _ in _describe(images, memo, progress)]
-
-
 def appearances_of(images: Sequence[ImageFile], memo: Memo, progress: Progress) -> Appearances:
-    return Appearances.of([text for _, text in _describe(images, memo, progress)])
+    return Appearances.of(*_describe(images, [appearance], memo, progress))
 
 
-def _describe(images: Sequence[ImageFile], memo: Memo, progress: Progress) -> list[list[str]]:
-    """Each image's fingerprint and appearance, from one decoding.
+def _describe(
+    images: Sequence[ImageFile], kinds: Sequence[Description], memo: Memo, progress: Progress
+) -> list[list[str]]:
+    """For each kind of description, that of each image. All come from one decoding.
 
     Kept in runs of about 256 whose ends the digests decide: a new image spoils only its own.
     """
@@ -114,18 +125,23 @@ def _describe(images: Sequence[ImageFile], memo: Memo, progress: Progress) -> li
             runs.append([])
         runs[-1].append(digest)
 
-    def compute(digest: str) -> list[str]:
+    def compute(lacking: list[Description], digest: str) -> list[str]:
         with decoded(by_digest[digest].read(), by_digest[digest].name) as image:
-            return [fingerprint(image), appearance(image)]
+            return [kind(image) for kind in lacking]
 
-    found: dict[str, list[str]] = {}
+    found: dict[str, tuple[str, ...]] = {}
     for run in runs:
         progress("Looking for copies", len(found), len(by_digest))
-        key = key_of("descriptions", MATCHING_VERSION, DECODER_VERSION, run)
-        if (texts := memo.get(key)) is None:
+        keys = {
+            kind: key_of(kind.__name__, MATCHING_VERSION, DECODER_VERSION, run) for kind in kinds
+        }
+        texts = {kind: memo.get(keys[kind]) for kind in kinds}
+        if lacking := [kind for kind in kinds if texts[kind] is None]:
             # More threads would only hold more decoded images at once.
-            texts = map_in_threads(compute, run, most_threads=8)
-            memo.put(key, texts)
-        found.update(zip(run, texts, strict=True))
+            computed = map_in_threads(partial(compute, lacking), run, most_threads=8)
+            for column, kind in enumerate(lacking):
+                texts[kind] = [row[column] for row in computed]
+                memo.put(keys[kind], texts[kind])
+        found.update(zip(run, zip(*texts.values(), strict=True), strict=True))
     progress("Looking for copies", len(found), len(by_digest))
-    return [found[image.sha256] for image in images]
+    return [[found[image.sha256][column] for image in images] for column in range(len(kinds))]

@@ -91,7 +91,7 @@ def split_images(
         copies = equal_rows(rows) if near else group_copies(rows, False, memo, progress)
         appearances = partial(appearances_of_rows, rows)
     else:
-        copies = group_copies(images, near, memo, progress)
+        copies = group_copies(images, near, memo, progress, options.group_pattern is None)
         appearances = partial(appearances_of, images, memo, progress)
     families = find_families(
         [image.name for image in images],
