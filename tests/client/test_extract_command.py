@@ -14,6 +14,7 @@ from benchmarks.harness.photos import write_photos
 from benchmarks.harness.processes import HOWDEEP
 from benchmarks.harness.processes import howdeep as command
 from benchmarks.memory import peak_megabytes
+from howdeep.resuming import PartialOutput
 from howdeep_extractor.engines.devices import find_device
 from howdeep_extractor.engines.fused_engine import FusedEngine
 from howdeep_proto.errors import InputError
@@ -108,28 +109,28 @@ def test_links_are_followed_but_not_round_a_loop_and_odd_names_survive(folder):
     assert found.passed_over == ["cats/loop"]
 
 
-def test_an_interrupted_run_leaves_nothing_and_resumes(tmp_path, monkeypatch):
-    monkeypatch.setenv("HOWDEEP_HOME", str(tmp_path / "home"))
-    write_pictures(tmp_path / "images", [f"{i}.png" for i in range(300)])
+@pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL])
+def test_an_interrupted_run_resumes_with_no_cache(how, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOWDEEP_CACHE_GB", "0")
+    images = write_pictures(tmp_path / "images", ["a.png"])
+    for number in range(1500):
+        os.link(images / "a.png", images / f"{number}.png")
     out = tmp_path / "out" / "f.npz"
-    arguments = [
-        "extract",
-        tmp_path / "images",
-        "--model",
-        "vgg16",
-        "--layers",
-        "conv1_2",
-        "--out",
-        out,
-    ]
+    arguments = ["extract", images, "--model", "pixels", "--units", "9", "--out", out]
     process = subprocess.Popen([*HOWDEEP, *arguments], stderr=subprocess.PIPE, text=True)
-    while not list(out.parent.glob("*/*")) and process.poll() is None:
-        time.sleep(0.01)
-    process.send_signal(signal.SIGINT)
-    assert "Traceback" not in process.communicate()[1]
-    assert process.returncode == 130 and not list(out.parent.iterdir())
-    resumed = command(*arguments).stderr
-    assert " 0 cached" not in resumed and " 0 computed" not in resumed
+    partial = PartialOutput(out.with_name("f.npz.partial"), ".npz", [])
+    while not partial.holds_rows() and process.poll() is None:
+        time.sleep(0.002)
+    process.send_signal(how)
+    said = process.communicate()[1]
+    assert how == signal.SIGKILL or (process.returncode == 143 and "A rerun goes on" in said)
+    assert "Traceback" not in said and list(out.parent.iterdir()) == [
+        out.with_name("f.npz.partial")
+    ]
+    assert "Resuming after" in command(*arguments).stderr
+    assert list(out.parent.iterdir()) == [out]
+    rows = howdeep.Features.load(out)["pixels"]
+    assert len(rows) == 1501 and rows.any() and (rows == rows[0]).all()
 
 
 def test_memory_does_not_grow_with_the_images(tmp_path):
@@ -148,6 +149,12 @@ def test_listing_and_preview(folder, tmp_path):
     seen = np.asarray(Image.open(tmp_path / "out" / "seen" / "a.1.jpg.png"))
     assert seen.shape == (224, 224, 3) and (seen[..., 0] == seen[..., 2]).all()
     assert "holds other files" in command("preview", folder, "--out", folder, check=False).stderr
+
+
+def test_redirected_output_on_windows_takes_any_name(folder, tmp_path):
+    """Simulated by the encoding that it has there."""
+    arguments = "extract", folder, "--model", "pixels", "--out", tmp_path / "猫.npz"
+    assert "\\u732b.npz" in command(*arguments, env={"PYTHONIOENCODING": "cp1252"}).stdout
 
 
 def test_the_device_is_found_by_itself():

@@ -4,10 +4,9 @@ from typing import Annotated
 from howdeep.commands.flags import ExtractorUrl, Flattened
 from howdeep.commands.terminal import show_progress, stdout
 from howdeep.extracting import start_extraction
+from howdeep.resuming import partial_output
 from howdeep.sources import open_source
-from howdeep_proto.feature_files.layout import format_of
-from howdeep_proto.feature_files.writing import write_features
-from howdeep_proto.files.outputs import new_file
+from howdeep_proto.feature_files.layout import Header, format_of
 from howdeep_proto.images.folders import scan_folder
 from howdeep_proto.options.features import FeatureSpec
 
@@ -26,7 +25,7 @@ def extract(
     skip_bad: bool = False,
     extractor: ExtractorUrl = None,
 ) -> None:
-    """Write layer activations to an .npz, .h5 or .mat file. A rerun resumes from the cache.
+    """Write layer activations to an .npz, .h5 or .mat file. An interrupted run resumes.
 
     Parameters
     ----------
@@ -41,7 +40,11 @@ def extract(
     format_of(str(out))
     with show_progress() as progress, open_source(extractor) as source:
         files = scan_folder(images).images
-        source.describe(spec.model, spec.layers, spec.size)  # A slip fails before anything is made.
-        with new_file(out) as draft:
-            write_features(draft, *start_extraction(source, files, spec, skip_bad, progress))
+        model = source.describe(spec.model, spec.layers, spec.size)
+        with partial_output(out, files) as output:
+            done = 0
+            if output.holds_rows():
+                provenance = source.provenance(spec.model, spec.layers, spec.size)
+                done = output.resume(Header.of(spec, model, provenance), skip_bad, progress)
+            output.write(*start_extraction(source, files[done:], spec, skip_bad, progress))
     stdout.print(f"Wrote {out}")

@@ -1,7 +1,6 @@
 """`howdeep.Features`."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import chain
 from os import PathLike
 from pathlib import Path, PurePath
 from typing import Any, Self
@@ -11,9 +10,10 @@ import numpy as np
 from howdeep_proto.arrays import Floats, Indices, as_array
 from howdeep_proto.contract.features import Failure, Provenance
 from howdeep_proto.errors import InputError
+from howdeep_proto.feature_files.draft import Draft
 from howdeep_proto.feature_files.layout import Header
 from howdeep_proto.feature_files.reading import read_features
-from howdeep_proto.feature_files.writing import Rows, write_features
+from howdeep_proto.feature_files.writing import texts_of
 from howdeep_proto.files.outputs import new_file
 
 _BATCH_VALUES = 2**23
@@ -50,9 +50,13 @@ class Features(Mapping[str, Floats]):
 
     def save(self, path: str | PathLike[str]) -> None:
         """As .npz, .h5 or .mat, in float32."""
-        batches = (Rows(self.images[part], self.rows(part), ()) for part in self.parts())
-        with new_file(Path(path).expanduser()) as draft:
-            write_features(draft, self.header, chain(batches, [Rows((), {}, self.skipped)]))
+        target, texts = Path(path).expanduser(), texts_of(self.images, self.skipped)
+        row_shapes = {layer: values.shape[1:] for layer, values in self.layers.items()}
+        with new_file(target) as place:
+            draft = Draft.create(place, self.header, texts, row_shapes)
+            for part in self.parts():
+                draft.append(self.rows(part))
+            draft.finish().replace(place)
 
     @property
     def provenance(self) -> Provenance | None:
