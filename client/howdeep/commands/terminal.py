@@ -73,7 +73,10 @@ def show_progress() -> Iterator[Progress]:
 def print_prose(text: str, style: str = "", console: Console | None = None) -> None:
     """On a terminal, lines break between words. In a file or a pipe they stay whole."""
     console = console or stdout
-    console.print(text, style=style, soft_wrap=not console.is_terminal, overflow="fold")
+    if console.is_terminal:
+        console.print(text, style=style, soft_wrap=False, overflow="fold")
+    else:
+        console.print(text)
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
