@@ -19,7 +19,7 @@ x-service: &service
       reservations:
         devices:
           - driver: nvidia
-            count: 1
+            count: all # The extractor shares every job among them.
             capabilities: [gpu]
 
 x-access: &access
@@ -51,7 +51,7 @@ services:
       redis: { condition: service_healthy }
 
   analysis:
-    <<: *service # It shares the GPU, on which it fits large readouts.
+    <<: *service # It shares the first GPU, on which it fits large readouts.
     hostname: analysis # A new container under the same name resumes its job at once.
     command: [howdeep, serve, analysis, --host, 0.0.0.0, --port, "8001"]
     environment:

@@ -1,4 +1,4 @@
-# One extractor per GPU. They keep nothing, so `replicas` may change at any time.
+# One extractor per GPU; a job uses them all. They keep nothing, so `replicas` may change at any time.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -31,8 +31,8 @@ spec:
             httpGet: { path: /health, port: http }
             periodSeconds: 2
             failureThreshold: 90
-          livenessProbe:
-            httpGet: { path: /health, port: http }
+          livenessProbe: # Only a new process can use a GPU again after it has failed.
+            httpGet: { path: /ready, port: http }
             timeoutSeconds: 10
             failureThreshold: 6
           readinessProbe:
@@ -48,7 +48,7 @@ spec:
             - { name: HOWDEEP_DEVICE, value: cuda }
             - { name: HOWDEEP_REDIS_URL, value: "redis://redis:6379" }
           resources:
-            requests: { cpu: "4", memory: 8Gi }
+            requests: { cpu: "8", memory: 8Gi } # Decoding takes a core for each 700 images/s.
             limits: { memory: 16Gi, nvidia.com/gpu: 1 }
           volumeMounts:
             - { name: downloads, mountPath: /data }

@@ -79,6 +79,20 @@ def test_torch_gives_what_numpy_gives(form, classifier, device):
     assert max(map(relative_error, found.decisions, expected.decisions)) < 5e-4
 
 
+def test_problems_that_do_not_fit_in_memory_together_are_solved_in_parts():
+    class Cramped(FeatureMatrix):
+        def combine(self, coefficients):
+            if 1 < len(coefficients) <= len(CS):
+                raise RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED")
+            return super().combine(coefficients)
+
+    features, signs, costs = problems(90, 200)
+    expected = solve(FeatureMatrix(features), signs, costs, "svm", 5e-5)
+    found = solve(Cramped(features), signs, costs, "svm", 5e-5)
+    assert found.converged.tolist() == [True] * len(CS)
+    assert max(map(relative_error, found.decisions, expected.decisions)) < 5e-4
+
+
 def test_an_absent_gpu_is_an_error():
     with pytest.raises(MissingDependencyError, match="cuda:99"):
         fitted_on("cuda:99", np.zeros((2, 2), np.float32), FeatureMatrix)

@@ -16,7 +16,7 @@ from howdeep_extractor.finetune import training
 from howdeep_extractor.finetune.finetuning import finetune, validation_split
 from howdeep_extractor.models import own_models
 from howdeep_extractor.models.importing import add_model
-from howdeep_proto.errors import ConflictError, InputError
+from howdeep_proto.errors import ConflictError, InputError, OutOfMemoryError
 from howdeep_proto.images.folders import scan_folder
 from howdeep_proto.options.features import FeatureSpec
 from howdeep_proto.options.finetune import FinetuneOptions
@@ -186,6 +186,25 @@ def test_finetuning_learns_freezes_and_resumes(two_classes, home):
     assert np.array_equal(after["layer2.0"], before["layer2.0"])
     assert not np.allclose(after["layer3.0"], before["layer3.0"])
     assert np.array_equal(after["global_pool"], again["global_pool"])
+
+
+def test_a_batch_that_does_not_fit_gives_the_same_training_in_parts(two_classes, home, monkeypatch):
+    images, fetch = scan_folder(two_classes).images, training.Examples.__getitem__
+    options = FinetuneOptions(model=f"untrained:{TINY}", freeze="layer2.0", epochs=2, batch_size=8)
+    expected = finetune(images, "roomy", options, Settings(), silent)
+
+    def fetch_few(examples, indices, room=2):
+        if len(indices) > room:
+            raise RuntimeError("MPS backend out of memory")
+        return fetch(examples, indices)
+
+    monkeypatch.setattr(training.Examples, "__getitem__", fetch_few)
+    found = finetune(images, "cramped", options, Settings(), silent)
+    for ours, theirs in zip(found, expected, strict=True):
+        assert ours.model_dump() == pytest.approx(theirs.model_dump(), rel=1e-3)
+    monkeypatch.setattr(training.Examples, "__getitem__", lambda *given: fetch_few(*given, room=0))
+    with pytest.raises(OutOfMemoryError, match="--freeze"):
+        finetune(images, "none", options, Settings(), silent)
 
 
 def test_early_stopping_keeps_the_best_epoch(home, tmp_path):

@@ -61,6 +61,7 @@ def train(
     progress: Progress,
 ) -> list[Epoch]:
     """Leaves `model` with the weights of the epoch that had the lowest validation loss."""
+    torch.backends.cudnn.deterministic = True  # So that a seed, and a resumed run, repeat.
     examples, back = Examples(load, model, device), model.back.to(device)
     trained = {name: weight for name, weight in back.named_parameters() if weight.requires_grad}
     body = [weight for weight in trained.values() if not any(weight is it for it in model.head)]
