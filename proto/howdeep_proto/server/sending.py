@@ -1,10 +1,10 @@
 """Sends replies without copying them whole, and drops clients that stop reading."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
-from starlette.responses import Response, StreamingResponse
-from starlette.types import Message, Send
+from starlette.responses import Response
+from starlette.types import Message, Receive, Scope, Send
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from howdeep_proto import limits
@@ -45,17 +45,33 @@ async def send_in_pieces(send: Send, message: Message) -> None:
     await send({**message, "body": b""})
 
 
-def reply_of_parts(parts: Iterable[Part], media_type: str) -> Response:
-    """Parts from an iterator are made as they are sent, on the event loop, so keep each quick."""
-    if not isinstance(parts, Sequence):
-        return StreamingResponse(_taking_turns(parts), media_type=media_type)
-    if (size := sum(map(len, parts))) <= PIECE_BYTES:
-        return Response(b"".join(parts), media_type=media_type)
-    # With a known length the server need not copy each piece into a chunk.
-    return StreamingResponse(_taking_turns(parts), 200, {"Content-Length": str(size)}, media_type)
+class PartsResponse(Response):
+    """Parts from an iterator are made as they are sent, on the event loop, so keep each quick.
+
+    When its client leaves, a `StreamingResponse` keeps its content until garbage is collected.
+    """
+
+    def __init__(self, parts: Iterable[Part], media_type: str) -> None:
+        super().__init__(media_type=media_type)
+        self._parts = parts
+        del self.headers["Content-Length"]
+        if isinstance(parts, Sequence):  # Then the server need not copy each part into a chunk.
+            self.headers["Content-Length"] = str(sum(map(len, parts)))
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
+        leaving = asyncio.create_task(until_client_leaves(receive))
+        try:
+            for part in joining_small(self._parts):
+                if leaving.done():
+                    break
+                await send({"type": "http.response.body", "body": part, "more_body": True})
+                await asyncio.sleep(0)
+            await send({"type": "http.response.body"})
+        finally:
+            leaving.cancel()
 
 
-async def _taking_turns(parts: Iterable[Part]) -> AsyncIterator[Part]:
-    for part in joining_small(parts):
-        yield part
-        await asyncio.sleep(0)
+async def until_client_leaves(receive: Receive) -> None:
+    while (await receive())["type"] != "http.disconnect":
+        pass

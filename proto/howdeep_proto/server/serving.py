@@ -4,6 +4,7 @@ import logging
 import mimetypes
 import signal
 import socket
+import traceback
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -105,6 +106,8 @@ def bare_app(max_body_size: int, **arguments: Any) -> FastAPI:
     async def refuse(request: Request, error: BaseException) -> Response:
         # FastAPI calls whatever happens while it reads a body "an error parsing the body".
         cause = error.__cause__ if isinstance(error, HTTPException) else error
+        # Its frames hold the body, in a cycle that may not be collected for a long time.
+        traceback.clear_frames((cause or error).__traceback__)
         if isinstance(cause, HowdeepError):
             return error_reply(cause.status, str(cause))
         if isinstance(cause, MemoryError):

@@ -16,7 +16,7 @@ from benchmarks.harness.processes import free_port
 from howdeep_proto import limits
 from howdeep_proto.limits import MEGABYTE
 from howdeep_proto.server.budget import HELD, claim_memory
-from howdeep_proto.server.sending import ImpatientProtocol, reply_of_parts
+from howdeep_proto.server.sending import ImpatientProtocol, PartsResponse
 from howdeep_proto.server.serving import bare_app, service_app
 from howdeep_proto.settings import Settings
 
@@ -33,7 +33,7 @@ def toy_app():
     @app.get("/parts/{megabytes}")
     def parts(megabytes: int, request: Request):
         claim_memory(request, megabytes * MEGABYTE)
-        return reply_of_parts([b"head", memoryview(bytes(megabytes * MEGABYTE))], "text/plain")
+        return PartsResponse([b"head", memoryview(bytes(megabytes * MEGABYTE))], "text/plain")
 
     @app.post("/files")
     def files(files: list[UploadFile]):

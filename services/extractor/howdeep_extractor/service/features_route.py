@@ -25,7 +25,7 @@ from howdeep_proto.server.budget import claim_memory
 from howdeep_proto.server.forms import MULTIPART
 from howdeep_proto.server.monitoring import CLIENT_GONE
 from howdeep_proto.server.pages import blank_without_default
-from howdeep_proto.server.sending import reply_of_parts
+from howdeep_proto.server.sending import PartsResponse, until_client_leaves
 
 
 class FeaturesForm(FeatureSpec):
@@ -134,8 +134,7 @@ def _timed(stage: str, timings: dict[str, float]) -> Iterator[None]:
 
 async def _ready_before_client_leaves(extraction: Extraction, request: Request) -> bool:
     if not extraction.ready.done():
-        # The body has been read, so the next message can only be the disconnect.
-        gone: asyncio.Future[Any] = asyncio.ensure_future(request.receive())
+        gone = asyncio.create_task(until_client_leaves(request.receive))
         ready = asyncio.wrap_future(extraction.ready)
         await asyncio.wait([gone, ready], return_when=asyncio.FIRST_COMPLETED)
         gone.cancel()
@@ -147,9 +146,9 @@ def _encode(
 ) -> Response:
     batch = extraction.result()
     if format == wire.PROTOBUF:
-        return reply_of_parts(wire.to_protobuf(batch), format)
+        return PartsResponse(wire.to_protobuf(batch), format)
     if format == wire.JSON:
-        return reply_of_parts(wire.to_json(batch), format)
+        return PartsResponse(wire.to_json(batch), format)
     header = Header.of(form, spec.model_info(), batch.provenance)
     rows = Rows(batch.names, batch.features, batch.failures)
-    return reply_of_parts(npz_reply(header, rows), format)
+    return PartsResponse(npz_reply(header, rows), format)
