@@ -11,6 +11,8 @@ from howdeep_proto import limits
 UNCOUNTED_BYTES = 3 * limits.MEGABYTE
 """A thread may take this much without asking, which spares small images the locks."""
 _ORDINARY_BYTES = limits.MAX_ORDINARY_DECODING_BYTES // 8
+ORDINARY_PIXELS = _ORDINARY_BYTES // limits.MAX_DECODING_BYTES_PER_PIXEL
+"""An image with no more never waits for a large one."""
 
 # malloc keeps freed blocks of up to 32 MB for the thread that had them. Larger ones it gives back.
 Image.core.set_block_size(64 * limits.MEGABYTE)

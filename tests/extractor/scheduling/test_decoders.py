@@ -1,4 +1,5 @@
 import io
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy as np
 import pytest
@@ -6,8 +7,11 @@ from PIL import Image
 
 from benchmarks.harness.photos import new_photos
 from howdeep_extractor.scheduling import decoders
+from howdeep_proto.images.decoding_memory import room_for
 from howdeep_proto.images.pixels import unnamed_input
+from howdeep_proto.limits import MAX_LARGE_DECODING_BYTES
 from howdeep_proto.options.features import InputFormat, Preprocessing
+from howdeep_proto.parallel import CORES
 
 OPTIONS, FORMAT = Preprocessing(fit="pad", grey=True), InputFormat(size=64)
 
@@ -44,3 +48,13 @@ def test_workers_give_the_same_pixels_and_leave_the_rest_to_their_parent(pool, m
             worker._process.kill()
     check()
     assert len(decoded_here) > 2
+
+
+def test_large_images_that_wait_for_memory_hold_up_no_small_one(pool):
+    Image.new("L", (2000, 1100)).save(large := io.BytesIO(), "PNG")
+    with ThreadPoolExecutor() as requests, room_for(MAX_LARGE_DECODING_BYTES):
+        waiting = requests.submit(pool.decode, [large.getvalue()] * CORES, OPTIONS, FORMAT, False)
+        assert not wait([waiting], 0.2).done
+        small = requests.submit(pool.decode, new_photos(1, 48), OPTIONS, FORMAT, False)
+        assert small.result(30)[1] == {}
+    assert waiting.result()[1] == {}

@@ -8,9 +8,8 @@ import pickle
 import sys
 from contextlib import suppress
 
+from howdeep_proto.images.decoding_memory import ORDINARY_PIXELS
 from howdeep_proto.images.pixels import BadImage, unnamed_input
-
-_MOST_PIXELS = 2_000_000
 
 
 def main() -> None:
@@ -21,7 +20,7 @@ def main() -> None:
             pixels, flags = [], bytearray(len(files))
             for position, data in enumerate(files):
                 try:
-                    pixels.append(unnamed_input(data, options, format, _MOST_PIXELS).data)
+                    pixels.append(unnamed_input(data, options, format, ORDINARY_PIXELS).data)
                     flags[position] = True
                 except (BadImage, MemoryError):
                     pixels.append(memoryview(bytes(3 * format.size**2)))

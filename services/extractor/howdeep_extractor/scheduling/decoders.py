@@ -13,14 +13,17 @@ import sys
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from queue import LifoQueue
 from typing import Any
 
 import numpy as np
 
 from howdeep_extractor.scheduling import decoder_process
+from howdeep_proto.errors import TooLargeError
+from howdeep_proto.images.decoding_memory import ORDINARY_PIXELS
 from howdeep_proto.images.pixels import BadImage, Pixels, unnamed_input
+from howdeep_proto.limits import MAX_IMAGE_PIXELS
 from howdeep_proto.options.features import InputFormat, Preprocessing
 from howdeep_proto.parallel import CORES
 
@@ -72,6 +75,8 @@ class _Worker:
 class Decoders:
     def __init__(self) -> None:
         self._threads = ThreadPoolExecutor(CORES, "howdeep-decoder")
+        # Large images take long and wait for memory, so they must not fill the others' threads.
+        self._threads_for_large = ThreadPoolExecutor(CORES, "howdeep-large-decoder")
         self._idle: LifoQueue[_Worker] = LifoQueue()
         for _ in range(_WORKERS):
             self._idle.put(_Worker())
@@ -95,15 +100,18 @@ class Decoders:
             parts = self._threads.map(in_a_worker, range(0, len(files), _IMAGES_PER_PART))
             left = np.flatnonzero(~np.concatenate([*parts])).tolist()
 
-        def here(position: int) -> BadImage | None:
+        def here(position: int, most_pixels: int = MAX_IMAGE_PIXELS) -> BadImage | None:
             try:
-                pixels[position] = unnamed_input(files[position], options, format)
+                pixels[position] = unnamed_input(files[position], options, format, most_pixels)
             except BadImage as fault:
                 return BadImage(fault.reason, fault.kind)  # The traceback would keep the pixels.
             return None
 
-        faults = zip(left, self._threads.map(here, left), strict=True)
-        return pixels, {position: fault for position, fault in faults if fault}
+        first_tries = self._threads.map(partial(here, most_pixels=ORDINARY_PIXELS), left)
+        faults = dict(zip(left, first_tries, strict=True))
+        large = [at for at, fault in faults.items() if fault and fault.kind is TooLargeError]
+        faults.update(zip(large, self._threads_for_large.map(here, large), strict=True))
+        return pixels, {position: fault for position, fault in faults.items() if fault}
 
 
 @cache
