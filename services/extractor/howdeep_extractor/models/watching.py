@@ -71,14 +71,16 @@ class Watched(nn.Module):
     def __init__(self, network: nn.Module, input: InputFormat) -> None:
         super().__init__()
         self.network = network
-        self.register_buffer("mean", 255 * torch.tensor(input.mean), persistent=False)
-        self.register_buffer("std", 255 * torch.tensor(input.std), persistent=False)
+        for name, values in (("mean", input.mean), ("std", input.std)):
+            self.register_buffer(name, 255 * torch.tensor(values)[:, None, None], persistent=False)
         self._watcher = Watcher(network)
 
     def forward(self, pixels: Tensor, visit: Visit | None = None) -> Any:
         """`pixels` is (images, height, width, 3), so the network gets them channels-last."""
+        # Permuted first: ONNX Runtime is ten times slower along a last axis of three.
+        images = (pixels.float().permute(0, 3, 1, 2) - self.mean) / self.std
         with self._watcher.showing(visit):
-            return self.network(((pixels.float() - self.mean) / self.std).permute(0, 3, 1, 2))
+            return self.network(images)
 
 
 def freeze_through(layer: str, network: nn.Module, input: InputFormat) -> None:
