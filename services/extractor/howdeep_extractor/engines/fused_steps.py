@@ -116,7 +116,8 @@ class _TiledConvolution:
             _in_blocks(weight).reshape(blocks, size * size, -1),
             out=self._filters.reshape(blocks, PATCH * PATCH, -1),
         )
-        self._most_tiles = 24 if inputs <= 64 else 48 if inputs * outputs <= 256 * 256 else 198
+        # Few tiles stay in the cache, but each group reads all the filters again.
+        self._most_tiles = max(24, outputs // 4)
 
     def __call__(self, maps: Floats) -> Floats:
         images, side, _, inputs = maps.shape
