@@ -23,6 +23,7 @@ ENV HOWDEEP_HOME=/data \
     TORCH_DISABLE_NATIVE_JIT=1 \
     HF_HOME=/data/huggingface \
     TORCH_HOME=/data/torch \
+    NUMBA_CACHE_DIR=/data/numba \
     NVIDIA_DRIVER_CAPABILITIES=compute,utility \
     PYTHONUNBUFFERED=1
 EXPOSE 8000 8001

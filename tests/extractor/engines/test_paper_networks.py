@@ -7,8 +7,8 @@ import torch
 import torchvision
 from safetensors.torch import load_file, save_file
 
-from howdeep_extractor.engines import fused_steps
 from howdeep_extractor.engines.choice import open_engine
+from howdeep_extractor.kernels import direct
 from howdeep_extractor.models import weights
 from howdeep_extractor.models.catalogue import find_network
 from howdeep_proto.contract.sampling import Tap
@@ -121,5 +121,5 @@ def test_the_cpu_path_is_bit_identical_across_batches_and_stops_early(home, monk
         for part, whole in zip(engine.run(pixels[start:end], taps), together, strict=True):
             assert np.array_equal(part, whole[start:end])
 
-    monkeypatch.setattr(fused_steps.kernels, "multiply", None)
+    monkeypatch.setattr(direct, "_multiply", None)
     assert np.array_equal(engine.run(pixels[:1], taps[:5])[4], together[4][:1])

@@ -1,32 +1,37 @@
-"""The CPU engine for the paper's networks, on kernels of our own. It needs no torch.
-
-`fused_steps` lays out each step's weights, `kernels` holds the loops, `vectors` the type that they
-compute with, and `kernel_cache` compiles them.
-"""
+"""The CPU engine for the paper's networks. It runs a chain on `kernels`, and needs no torch."""
 
 import math
 import threading
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from howdeep_extractor.engines.engine import Engine
-from howdeep_extractor.models.chains import Chain, ChainWeights, with_inputs
+from howdeep_extractor.models.chains import Chain, ChainWeights, Shape, with_inputs
 from howdeep_extractor.models.networks import Network
 from howdeep_proto.arrays import Floats, Indices
 from howdeep_proto.contract.sampling import Tap
 from howdeep_proto.images.pixels import Pixels
 
 if TYPE_CHECKING:
-    from howdeep_extractor.engines.fused_steps import Forward
+    from howdeep_extractor.kernels.steps import Forward
 
-_LARGE_MAP = 28 * 28
-"""Maps with more positions go through one image at a time, so that they stay in the cache.
+_SMALL_MAP = 28 * 28
+"""Larger maps go through one image at a time, so that they stay in the cache.
 
-Smaller ones go together: their layers' weights are large, and are then read once for all.
+Small ones go together: their layers' weights are large, and are then read once for many images.
 """
+
+
+@dataclass(frozen=True)
+class _Stage:
+    name: str
+    forward: "Forward"
+    shape: Shape
+    """One image's output: (height, width, channels)."""
 
 
 class FusedEngine(Engine):
@@ -35,8 +40,8 @@ class FusedEngine(Engine):
     def __init__(self, chain: Chain, network: Network) -> None:
         self._chain, self._network = chain, network
         self._steps = with_inputs(chain)
-        self._large_steps = sum(math.prod(shape[1:]) > _LARGE_MAP for _, shape in self._steps)
-        self._prepared: list[Forward] = []
+        self._large_steps = sum(math.prod(shape[1:]) > _SMALL_MAP for _, shape in self._steps)
+        self._stages: list[_Stage] = []
         self._preparing = threading.Lock()
         input = network.outline.input
         # For a whole image: NumPy is slow along an axis of three.
@@ -46,39 +51,54 @@ class FusedEngine(Engine):
         )
 
     def run(self, pixels: Pixels, taps: Sequence[Tap]) -> list[Floats]:
-        names = [step.name for step in self._chain]
-        depth = max(names.index(tap.layer.name) for tap in taps) + 1
-        steps = list(zip(names, self._first_steps(depth), strict=False))
-        large, small = steps[: self._large_steps], steps[self._large_steps :]
+        read = {tap.layer.name for tap in taps}
+        depth = max(i for i, step in enumerate(self._chain, 1) if step.name in read)
+        stages = self._first_stages(depth)
+        large, small = stages[: self._large_steps], stages[self._large_steps :]
         found = [np.empty((len(pixels), tap.width), np.float32) for tap in taps]
+        buffers = _two_buffers(large, small, len(pixels))
 
-        def through(steps: list[tuple[str, "Forward"]], maps: Floats, images: slice) -> Floats:
-            for name, forward in steps:
-                maps = forward(maps)
+        def through(stages: list[_Stage], maps: Floats, first: int) -> Floats:
+            for index, stage in enumerate(stages):
+                shape = len(maps), *stage.shape
+                out = buffers[index % 2][: math.prod(shape)].reshape(shape)
+                stage.forward(maps, out)
+                maps = out
                 for tap, rows in zip(taps, found, strict=True):
-                    if tap.layer.name == name:
-                        rows[images] = _read(maps, tap)
+                    if tap.layer.name == stage.name:
+                        rows[first : first + len(maps)] = _read(maps, tap)
             return maps
 
         shrunk = []
         for index, image in enumerate(pixels):
-            maps = through(large, (image[None] - self._mean) / self._std, slice(index, index + 1))
+            maps = through(large, (image[None] - self._mean) / self._std, index)
             if small:
-                shrunk.append(maps)
+                shrunk.append(maps.copy())
         if small:
-            through(small, np.concatenate(shrunk), slice(None))
+            through(small, np.concatenate(shrunk), 0)
         return found
 
-    def _first_steps(self, count: int) -> "list[Forward]":
+    def _first_stages(self, count: int) -> list[_Stage]:
         """Made when first needed: a cached run loads no Numba, and a shallow one no dense layer."""
-        if len(self._prepared) < count:
-            from howdeep_extractor.engines.fused_steps import prepare
+        if len(self._stages) < count:
+            from howdeep_extractor.kernels.steps import prepare
 
             with self._preparing:
                 weights = ChainWeights(self._chain, self._network)
-                for step, shape in self._steps[len(self._prepared) : count]:
-                    self._prepared.append(prepare(step, shape, weights))
-        return self._prepared[:count]
+                for step, shape in self._steps[len(self._stages) : count]:
+                    channels, *sides = step.output(shape)
+                    output = *(sides or (1, 1)), channels
+                    self._stages.append(_Stage(step.name, prepare(step, weights), output))
+        return self._stages[:count]
+
+
+def _two_buffers(large: list[_Stage], small: list[_Stage], images: int) -> list[Floats]:
+    """Stages write to each in turn. Fresh memory for each would cost page faults."""
+    from howdeep_extractor.kernels.products import aligned
+
+    sizes = [math.prod(stage.shape) for stage in large]
+    sizes += [images * math.prod(stage.shape) for stage in small]
+    return [aligned(max(sizes)), aligned(max(sizes))]
 
 
 def _read(maps: Floats, tap: Tap) -> Floats:

@@ -11,11 +11,11 @@ from typing import Any
 from llvmlite import binding, ir
 from numba import config, types
 from numba.core import cgutils
+from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic, models, overload, register_model
 
-FEATURES: str = config.CPU_FEATURES
-if FEATURES is None:
-    FEATURES = binding.get_host_cpu_features().flatten()
+PROCESSOR: str = config.CPU_NAME or binding.get_host_cpu_name()
+FEATURES: str = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 
 LINE = 16
 """The floats in a cache line."""
