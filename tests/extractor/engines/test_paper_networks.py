@@ -1,4 +1,6 @@
-"""Both engines against torchvision's own modules, with hooks and nothing of ours."""
+"""Each engine against torchvision's own modules, with hooks and nothing of ours."""
+
+from itertools import product
 
 import huggingface_hub
 import numpy as np
@@ -47,7 +49,7 @@ def plain_torch(name, state):
     return outputs
 
 
-@pytest.fixture(scope="module", params=["vgg16", "vgg19", "alexnet"])
+@pytest.fixture(scope="module")
 def network_and_truth(request, home, tmp_path_factory):
     """VGG16 has its real weights; the others, seeded files where downloads would have put them."""
     name, folder = request.param, tmp_path_factory.mktemp("weights")
@@ -85,13 +87,19 @@ def network_and_truth(request, home, tmp_path_factory):
     weights.fetch.cache_clear()
 
 
-@pytest.mark.parametrize("engine_name", ["fused", "torch"])
-def test_every_layer_matches_plain_torch_whatever_the_batch(network_and_truth, engine_name):
+@pytest.mark.parametrize(
+    ("network_and_truth", "asked"),
+    [
+        *product(["vgg16", "vgg19"], ["auto", "torch"]),
+        *product(["alexnet"], ["auto", "torch", "onnx"]),  # Exporting a VGG takes too long.
+    ],
+    indirect=["network_and_truth"],
+    scope="module",
+)
+def test_every_layer_matches_plain_torch_whatever_the_batch(network_and_truth, asked):
     network, truth = network_and_truth
-    engine = open_engine(
-        network, Settings(engine=engine_name.replace("fused", "auto")), "cpu", other_modules=False
-    )
-    assert engine.name == engine_name
+    engine = open_engine(network, Settings(engine=asked), "cpu", other_modules=False)
+    assert engine.name == {"auto": "fused"}.get(asked, asked)
     layers = network.outline.defaults
     assert len(layers) == {"vgg16": 15, "vgg19": 18, "alexnet": 7}[network.name]
     assert [layer.shape for layer in layers] == [maps.shape[1:] for maps in truth]
