@@ -43,6 +43,7 @@ def test_the_folder_and_the_words_are_those_of_a_local_run(server, lab, tmp_path
         assert line.partition("  ")[0].partition(" ━")[0] in remote.stderr
     assert b"not for the server" not in contents(server.home / "jobs" / "uploads").values()
     job = get(server.url, "/jobs")["jobs"][0]["id"]
+    assert f"{server.url}/jobs/{job}\n" in remote.stderr
     assert httpx.get(f"{server.url}/jobs/{job}/report").content == expected["report.html"]
 
 
@@ -82,6 +83,15 @@ def test_only_what_the_server_lacks_is_uploaded(server, tmp_path):
     after = {path: path.stat().st_ino for path in server.home.glob("jobs/uploads/*/*")}
     assert len(after.items() - before.items()) == 1
     assert remote.results == analyze(tmp_path / "images", table[24:], **BRIEF).results
+
+
+def test_only_the_same_command_finds_a_job_again(server, lab, tmp_path, monkeypatch):
+    counts = []
+    for home in ("mine", "mine", "yours"):
+        monkeypatch.setenv("HOME", str(tmp_path / home))
+        analyze(lab.images, lab.trials, server=server.url, **BRIEF)
+        counts.append(len(get(server.url, "/jobs")["jobs"]))
+    assert counts[0] == counts[1] == counts[2] - 1
 
 
 def test_an_undrawn_job_leaves_no_earlier_report(server, lab, tmp_path):

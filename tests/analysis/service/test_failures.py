@@ -1,15 +1,18 @@
 """Processes are killed with SIGKILL while jobs run. The numbers must be those of a local run."""
 
+import gzip
 import os
 import shutil
 import signal
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import httpx
+import psutil
 import pytest
 
 from benchmarks.harness.processes import HOWDEEP, Server, free_port, missing, program, service
@@ -22,18 +25,57 @@ from howdeep_proto.contract.features import EXTRACTOR_SERVICE
 from howdeep_proto.progress import silent
 from howdeep_proto.settings import Settings
 from tests.analysis.service.driving import (
-    ENDLESS,
     ended,
     get,
-    start_analysis,
-    steps,
     submission,
     submit,
     until,
 )
-from tests.analysis.studies import QUICK, contents
+from tests.analysis.studies import QUICK
 
-DELORME = {"model": "vgg16", "layers": "conv1_1,conv1_2,conv2_1,conv2_2", "extra_seeds": 0}
+DELORME = QUICK | {"model": "untrained:alexnet", "layers": "conv1,conv2", "extra_seeds": 0}
+NETWORK = "howdeep_extractor.engines.fused_engine:FusedEngine.run"
+STORING = "howdeep_analysis.scoring.stored:StoredReadouts.put"
+IMPATIENT = """
+from howdeep_analysis.service import job_queue
+job_queue.ROUND_S, job_queue.MAX_RESUMES, job_queue.DATABASE_PATIENCE_S = 0.3, 2, 4
+"""
+HOLDING = """
+import itertools, pathlib, pkgutil, time
+owner, calls = pkgutil.resolve_name({owner!r}), itertools.count(1)
+def held(*arguments, method=owner.{method}):
+    call = next(calls)
+    while call > (allowed := int(pathlib.Path({file!r}).read_text() or 0)):
+        print("Held after", allowed, "calls.", flush=True)
+        time.sleep(0.05)
+    return method(*arguments)
+owner.{method} = held
+"""
+
+
+class Hold:
+    """Lets each process call a method only so often, so that a kill finds the work half done."""
+
+    def __init__(self, method, folder, calls):
+        owner, _, method = method.rpartition(".")
+        self._file = folder / f"calls of {method}"
+        self.script = HOLDING.format(owner=owner, method=method, file=str(self._file))
+        self.allow(calls)
+
+    def allow(self, calls=10**9):
+        self._calls = calls
+        self._file.write_text(str(calls))
+
+    def wait_for(self, server):
+        until(lambda: f"Held after {self._calls} calls." in server.log())
+
+
+def prepared(name, script, **env):
+    """A service that runs `script` first."""
+    server = service(name, **env)
+    script += "from howdeep.cli import main; main()"
+    server.command[: len(HOWDEEP)] = [sys.executable, "-c", script]
+    return server
 
 
 def restart(*servers):
@@ -43,79 +85,71 @@ def restart(*servers):
         server.start()
 
 
-def impatient_worker(home, **env):
-    """With waits of seconds in place of minutes."""
-    worker = service("analysis", HOWDEEP_HOME=home, **env)
-    script = (
-        "from howdeep_analysis.service import job_queue; from howdeep.cli import main;"
-        "job_queue.ROUND_S, job_queue.MAX_RESUMES = 0.3, 2; main()"
-    )
-    worker.command[: len(HOWDEEP)] = [sys.executable, "-c", script]
-    return worker
-
-
 def test_delorme_while_redis_the_extractor_and_the_service_are_killed(delorme, redis, tmp_path):
     images, trials, home = delorme / "images", delorme / "trials.csv", tmp_path / "service"
+    # The pixels and the first layer are stored, and the second is not.
+    network, storing = Hold(NETWORK, tmp_path, calls=2), Hold(STORING, tmp_path, calls=2)
     with (
-        service("extractor", HOWDEEP_REDIS_URL=redis.url) as extractor,
-        service("analysis", HOWDEEP_HOME=home, HOWDEEP_EXTRACTOR_URL=extractor.url) as analysis,
+        prepared("extractor", network.script, HOWDEEP_REDIS_URL=redis.url) as extractor,
+        prepared(
+            "analysis", storing.script, HOWDEEP_HOME=home, HOWDEEP_EXTRACTOR_URL=extractor.url
+        ) as analysis,
+        ThreadPoolExecutor() as pool,
     ):
-        client, job = start_analysis(analysis.url, images, trials, tmp_path / "remote", DELORME)
+        client = pool.submit(analyze, images, trials, server=analysis.url, **DELORME)
+        network.wait_for(extractor)
+        [job] = (job["id"] for job in get(analysis.url, "/jobs")["jobs"])
+        restart(redis)
+        network.allow(12)
+        network.wait_for(extractor)
+        extractor.kill()
+        network.allow()
+        extractor.start()
 
-        def done(stage):
-            assert client.poll() is None, client.stderr.read()
-            return steps(analysis.url, job, f"{stage} of vgg16") or 0
-
-        for victim, after in ((redis, 30), (extractor, 120)):
-            until(lambda after=after: done("Features") > after)
-            assert done("Features") < 500
-            restart(victim)
-        until(lambda: done("Readouts"))
+        storing.wait_for(analysis)
+        extractor.kill()
         analysis.kill()
-        stored = {path: path.stat().st_ino for path in home.glob("readouts/*.gz")}
-        analysis.start()
-        assert client.wait() == 0, client.communicate()
-        client.communicate()
+        # Packed in another way, they would change if they were computed again.
+        stored = {
+            path: gzip.compress(gzip.decompress(path.read_bytes()))
+            for path in home.glob("readouts/*.gz")
+        }
+        for path, data in stored.items():
+            path.write_bytes(data)
+        storing.allow()
+        analysis.start()  # As after a reboot, the worker is up first.
+        until(lambda: "Waiting for the extractor" in str(get(analysis.url, f"/jobs/{job}")))
+        extractor.start()
+        remote = client.result()
         assert analysis.log().count(f"Job {job} starts") == 2
 
-    after = {path: path.stat().st_ino for path in home.glob("readouts/*.gz")}
+    after = {path: path.read_bytes() for path in home.glob("readouts/*.gz")}
     assert stored.items() < after.items(), "finished layers stay, and others were still to do"
-    analyze(images, trials, out=tmp_path / "local", **DELORME)
-    assert contents(tmp_path / "remote") == contents(tmp_path / "local")
-
-
-def test_a_job_waits_for_an_extractor_that_is_not_back_yet(lab, tmp_path):
-    """As after a reboot, when the worker is up first."""
-    with (
-        service("extractor") as extractor,
-        service("analysis", HOWDEEP_HOME=tmp_path, HOWDEEP_EXTRACTOR_URL=extractor.url) as worker,
-    ):
-        job = submit(worker.url, submission(worker.url, lab, QUICK | {"extra_seeds": 20}))
-        until(lambda: f"Job {job} starts" in worker.log())
-        extractor.kill()
-        restart(worker)
-        until(lambda: "Waiting for the extractor" in str(get(worker.url, f"/jobs/{job}")))
-        extractor.start()
-        assert ended(worker.url, job)["state"] == "finished"
+    local = analyze(images, trials, **DELORME)
+    assert remote.results == local.results and remote.scores.equals(local.scores)
 
 
 def test_a_job_does_not_wait_for_the_extractor_without_end(server, lab, monkeypatch):
     job = ended(server.url, submit(server.url, submission(server.url, lab)))["id"]
     gone = RemoteExtractor(Connection(f"127.0.0.1:{free_port()}", EXTRACTOR_SERVICE, patience_s=0))
     monkeypatch.setattr(job_runner, "EXTRACTOR_PATIENCE_S", 0.5)
-    runner = job_runner.JobRunner(JobStore(server.home / "jobs"), gone, Settings())
+    runner = job_runner.JobRunner(JobStore(Settings(home=server.home)), gone, Settings())
     with pytest.raises(HowdeepError, match="Gave up waiting for the extractor"):
         runner.run(job, silent, print)
 
 
 def test_a_job_that_keeps_losing_its_worker_fails(lab, tmp_path):
-    with impatient_worker(tmp_path) as worker:
-        job = submit(worker.url, submission(worker.url, lab, ENDLESS))
+    script = IMPATIENT + Hold(STORING, tmp_path, calls=0).script
+    with prepared("analysis", script, HOWDEEP_HOME=tmp_path) as worker:
+        job = submit(worker.url, submission(worker.url, lab))
         for starts, how in enumerate((signal.SIGINT, signal.SIGTERM, signal.SIGKILL), 1):
             until(lambda starts=starts: worker.log().count(f"Job {job} starts") == starts)
             worker.kill(how)
             worker.start()
         assert "stopped again and again" in ended(worker.url, job)["failure"]["message"]
+    store = JobStore(Settings(home=tmp_path))
+    store.sweep({job}, active=())
+    assert [path.name for path in store.folder(job).iterdir()] == ["job.json"]
 
 
 @contextmanager
@@ -156,7 +190,7 @@ def nginx(servers, folder):
 
 def test_two_extractors_and_two_workers_lose_one_of_each(lab, redis, tmp_path):
     def options(seed):
-        return QUICK | {"seed": seed, "fold_repeats": 3, "extra_seeds": 12}
+        return QUICK | {"seed": 10 * seed, "extra_seeds": 1}
 
     def running_on(worker):
         jobs = [job for job in get(front.url, "/jobs")["jobs"] if job["state"] == "running"]
@@ -169,30 +203,47 @@ def test_two_extractors_and_two_workers_lose_one_of_each(lab, redis, tmp_path):
         shared = {
             "HOWDEEP_EXTRACTOR_URL": start(nginx(extractors, tmp_path / "extractors")).url,
             "HOWDEEP_DATABASE_URL": database.url,
+            "HOWDEEP_HOME": tmp_path / "home",
         }
-        workers = [start(impatient_worker(tmp_path / "home", **shared)) for _ in range(2)]
+        storing = Hold(STORING, tmp_path, calls=1)
+        workers = [start(prepared("analysis", IMPATIENT + storing.script, **shared)) for _ in "ab"]
         front = start(nginx(workers, tmp_path / "workers"))
 
         jobs = [submit(front.url, submission(front.url, lab, options(seed))) for seed in range(4)]
-        (interrupted,) = until(lambda: running_on(workers[0]))
+        storing.wait_for(workers[0])
+        (interrupted,) = running_on(workers[0])
         restart(workers[0], extractors[0])
+        storing.allow()
         assert [ended(front.url, job)["state"] for job in jobs] == ["finished"] * 4
         assert sum(it.log().count(f"Job {interrupted} starts") for it in workers) == 2
         assert all("POST '/features' 200" in extractor.log() for extractor in extractors)
 
         # A worker that freezes loses its job to the other, and must not spoil it on waking.
+        storing.allow(0)
         jobs.append(submit(front.url, submission(front.url, lab, options(4))))
         (frozen,) = until(lambda: [it for it in workers if f"Job {jobs[-1]} starts" in it.log()])
         (other,) = set(workers) - {frozen}
         frozen.process.send_signal(signal.SIGSTOP)
         until(lambda: f"Job {jobs[-1]} starts" in other.log())
         frozen.process.send_signal(signal.SIGCONT)
+        storing.allow()
         assert ended(front.url, jobs[-1])["state"] == "finished"
 
         for seed, job in enumerate(jobs):
             local = analyze(lab.images, lab.trials, **options(seed))
             assert get(front.url, f"/jobs/{job}/results") == local.results
 
+        # A database that freezes holds no request, and one that dies makes the workers unready.
+        master = psutil.Process(database.process.pid)
+        processes = [master, *master.children()]
+        for process in processes:
+            process.suspend()
+        try:
+            assert httpx.delete(f"{other.url}/jobs/{jobs[0]}", timeout=60).status_code == 503
+        finally:
+            for process in processes:
+                process.resume()
+        until(lambda: httpx.get(f"{other.url}/ready").status_code == 200)
         database.kill(signal.SIGINT)
         until(lambda: httpx.get(f"{other.url}/ready").status_code == 503)
         assert httpx.get(f"{other.url}/jobs").status_code == 503

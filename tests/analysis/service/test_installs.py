@@ -6,9 +6,11 @@ import shlex
 import shutil
 import subprocess
 import sys
+from importlib import metadata
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 
 from howdeep import analyze
 from howdeep.cli import COMMANDS
@@ -19,7 +21,8 @@ ROOT = Path(__file__).parents[3]
 
 
 def run(*command, cwd, check=True, **env):
-    done = subprocess.run(command, cwd=cwd, env=os.environ | env, capture_output=True, text=True)
+    env = os.environ | {"PYTHONPATH": ""} | env
+    done = subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True)
     assert not check or done.returncode == 0, done.stdout[-2000:] + done.stderr
     return done
 
@@ -39,12 +42,25 @@ def repository(tmp_path_factory):
     return copy
 
 
-def install(requirement, folder):
+def install(requirement, folder, *options):
     """The `howdeep` command of a new environment."""
-    run(sys.executable, "-m", "venv", "venv", cwd=folder)
-    pip = [folder / "venv/bin/pip", "install", "--no-compile", "-c", ROOT / "constraints.txt"]
-    run(*pip, requirement, cwd=folder)
+    run(sys.executable, "-m", "venv", "--without-pip", "venv", cwd=folder)
+    pip = [sys.executable, "-m", "pip", "--python", "venv", "install", "--no-compile"]
+    run(*pip, "-c", ROOT / "constraints.txt", *options, requirement, cwd=folder)
     return folder / "venv/bin/howdeep"
+
+
+def link_requirements(distribution, packages, extras=()):
+    """Links what it declares from this environment, in place of unpacking the same again."""
+    for required in map(Requirement, distribution.requires or ()):
+        marker = required.marker
+        if not marker or any(marker.evaluate({"extra": extra}) for extra in ("", *extras)):
+            found = metadata.distribution(required.name)
+            assert required.specifier.contains(found.version, prereleases=True)
+            for name in {file.parts[0] for file in found.files} - {"..", "__pycache__"}:
+                if not (packages / name).exists():
+                    (packages / name).symlink_to(found.locate_file(name))
+            link_requirements(found, packages, required.extras)
 
 
 def check_demo(howdeep, folder):
@@ -57,8 +73,12 @@ def check_demo(howdeep, folder):
 
 @pytest.mark.parametrize("way", ["git", pytest.param("folder", marks=pytest.mark.install)])
 def test_the_light_client_runs_a_remote_analysis(way, repository, server, lab, tmp_path):
-    url = f"git+{repository.as_uri()}#subdirectory=client"
-    howdeep = install(url if way == "git" else repository / "client", tmp_path)
+    if way == "git":
+        howdeep = install(f"git+{repository.as_uri()}#subdirectory=client", tmp_path, "--no-deps")
+        [client] = tmp_path.glob("venv/lib/*/site-packages/howdeep_client-*")
+        link_requirements(metadata.Distribution.at(client), client.parent)
+    else:
+        howdeep = install(repository / "client", tmp_path)
     packages = {path.name for path in tmp_path.glob("venv/lib/*/site-packages/*")}
     assert not packages & {"torch", "onnxruntime", "scipy", "howdeep_analysis"}
 
@@ -66,8 +86,8 @@ def test_the_light_client_runs_a_remote_analysis(way, repository, server, lab, t
     refusal = run(*command, cwd=tmp_path, check=False).stderr
     assert "pip install ." in refusal and "--server" in refusal and "Traceback" not in refusal
     run(*command, "--server", server.url, cwd=tmp_path)
-    analyze(lab.images, lab.trials, out=tmp_path / "local", **BRIEF)
-    assert contents(tmp_path / "remote") == contents(tmp_path / "local")
+    analyze(lab.images, lab.trials, out=tmp_path / "full", server=server.url, **BRIEF)
+    assert contents(tmp_path / "remote") == contents(tmp_path / "full")
 
     modules = [f"howdeep.commands.{target.partition(':')[0]}" for target, _ in COMMANDS.values()]
     script = f"import howdeep.remote.extractor, howdeep.extracting, {', '.join(modules)}"
