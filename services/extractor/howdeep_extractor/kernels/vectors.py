@@ -38,7 +38,7 @@ class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
         super().__init__(manager, vector, ir.VectorType(ir.FloatType(), vector.width))
 
 
-@intrinsic(prefer_literal=True)
+@intrinsic(prefer_literal=True)  # type: ignore[untyped-decorator]
 def as_vectors(_: Any, floats: Any, width: Any) -> Any:
     """A view of a contiguous array whose last axis counts vectors of a constant `width`."""
     vectors = types.Array(Vector(width.literal_value), floats.ndim, "C", aligned=False)
@@ -62,7 +62,7 @@ def as_vectors(_: Any, floats: Any, width: Any) -> Any:
     return vectors(floats, width), emit
 
 
-@intrinsic
+@intrinsic  # type: ignore[untyped-decorator]
 def zero_of(_: Any, vectors: Any) -> Any:
     """The zero vector of an array of vectors."""
     return vectors.dtype(vectors), lambda context, *_: context.get_constant_null(vectors.dtype)
