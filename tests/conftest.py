@@ -12,10 +12,10 @@ settings.load_profile("seeded")
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """A file's tests share fixtures, and so a worker. Two files share VGG16's features too."""
+    """A file's tests share fixtures, and so a worker. Some files share a costly one too."""
+    joins = {"test_commands": "test_delorme", "test_figures": "test_page"}
     for item in items:
-        shares_features = item.path.name in ("test_delorme.py", "test_commands.py")
-        item.add_marker(pytest.mark.xdist_group("delorme" if shares_features else item.path.stem))
+        item.add_marker(pytest.mark.xdist_group(joins.get(item.path.stem, item.path.stem)))
 
 
 @pytest.fixture(scope="session", autouse=True)

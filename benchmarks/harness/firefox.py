@@ -5,7 +5,9 @@ WebDriver BiDi, which Firefox has built in.
 """
 
 import json
+from base64 import b64decode
 from contextlib import contextmanager
+from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from websockets.sync.client import connect
@@ -14,13 +16,17 @@ from benchmarks.harness.processes import Server, free_port, program
 
 
 @contextmanager
-def firefox():
+def firefox(preferences=None):
     port = free_port()
     with TemporaryDirectory(ignore_cleanup_errors=True) as profile:
+        pairs = (json.dumps(pair)[1:-1] for pair in (preferences or {}).items())
+        Path(profile, "user.js").write_text("".join(f"user_pref({pair});\n" for pair in pairs))
         flags = ["--headless", "--profile", profile, "--remote-debugging-port", port]
         with (
             Server([program("firefox-esr"), *flags], port, {"HOME": profile}),
-            connect(f"ws://127.0.0.1:{port}/session", proxy=None, open_timeout=60) as socket,
+            connect(
+                f"ws://127.0.0.1:{port}/session", proxy=None, open_timeout=60, max_size=None
+            ) as socket,
         ):
             yield FirefoxPage(socket)
 
@@ -55,6 +61,16 @@ class FirefoxPage:
         )
         assert done["type"] == "success", done["exceptionDetails"]["text"]
         return json.loads(done["result"]["value"])
+
+    def screenshot(self):
+        return b64decode(self._send("browsingContext.captureScreenshot", context=self._tab)["data"])
+
+    def pdf(self, format):
+        paper = {"A4": {"width": 21, "height": 29.7}}[format]
+        printed = self._send(
+            "browsingContext.print", context=self._tab, page=paper, shrinkToFit=False
+        )
+        return b64decode(printed["data"])
 
     def press(self, key):
         strokes = [{"type": kind, "value": key} for kind in ("keyDown", "keyUp")]

@@ -38,7 +38,10 @@ class Analysis(analysis_folder.Analysis):
 
             svg = base64.b64encode(as_svg(self, "agreement")).decode()
             parts.append(f'<img alt="Agreement by depth" src="data:image/svg+xml;base64,{svg}">')
-        parts.append(self.layers[_SHOWN].round(3).to_html(index=False, na_rep="n/a"))
+        parts.append(
+            self.layers[_SHOWN].to_html(index=False, na_rep="n/a", float_format="{:z.3f}".format)
+        )
+        parts.append(f"<p>{escape(analysis_folder.KEY_TO_LAYERS)}</p>")
         # Notebooks would read the text between two dollar signs as a formula.
         return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
 

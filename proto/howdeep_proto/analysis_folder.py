@@ -22,8 +22,12 @@ RESULTS = "results.json"
 REPORT = "report.html"
 METHODS = "methods.md"
 FIGURES = "figures"
+KEY_TO_LAYERS = (
+    "P(peak) is the share of bootstrap draws in which a layer is its model's best; it is no "
+    "p-value. A tied layer may be the best one, as no other clearly beats it."
+)
 
-_SHARED_FIGURES = ("accuracy", "agreement", "rt", "disagreements")
+_SHARED_FIGURES = ("accuracy", "agreement", "paper", "rt", "disagreements")
 _MODEL_FIGURES = ("layers", "measures", "scores", "confusions", "conditions", "groups", "shifts")
 
 # Table -> its text columns, and the numbers that are read back from it.

@@ -1,9 +1,14 @@
 """Small studies with drawn images and simulated trials, and ways to look at their folders."""
 
+from contextlib import contextmanager
+
 import numpy as np
 import pandas as pd
+import pytest
 from PIL import Image
 from prometheus_client import REGISTRY
+
+from howdeep_analysis.figures import style
 
 QUICK = {"model": "pixels", "units": 300, "folds": 3, "c_folds": 2, "draws": 200}
 
@@ -34,6 +39,14 @@ def draw_classes(folder, counts, seed=0):
     """A sub-folder per class; `animal` is the target."""
     names = [f"{label}/{n}.png" for label, count in counts.items() for n in range(count)]
     return draw_study(folder, names, [name.startswith("animal/") for name in names], seed=seed)
+
+
+@contextmanager
+def only_svg():
+    """Figures take a third of the time without PDF and PNG."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(style, "_FORMATS", {"svg": style._FORMATS["svg"]})
+        yield
 
 
 def contents(folder):

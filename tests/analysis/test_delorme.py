@@ -46,6 +46,13 @@ def test_it_prints_the_audit_the_table_and_the_verdict(cross_fitted):
     assert str(out / "report.html") in done.stdout
 
 
+def test_the_gallery_opens_with_the_last_layers_worst_error(cross_fitted):
+    peak, last = json.loads((cross_fitted[0] / "results.json").read_text())["galleries"]
+    assert (peak["layer"], last["layer"]) == ("conv5_3", "fc7")
+    assert last["images"][0]["image"] == "animal/71036.jpg"
+    assert all((it["human_score"] > 0.5) == (it["model_score"] < 0) for it in last["images"])
+
+
 def test_the_controls_lie_below_the_top_layers(cross_fitted):
     controls = dict(list(pd.read_csv(cross_fitted[0] / "controls.csv").groupby("control")))
     assert controls["shuffled"]["accuracy"].mean() == pytest.approx(0.5, abs=0.04)

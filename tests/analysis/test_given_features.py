@@ -11,7 +11,7 @@ from torchvision.transforms.functional import resize, to_tensor
 
 import howdeep
 from howdeep import Features, HowdeepError
-from tests.analysis.studies import draw_classes
+from tests.analysis.studies import draw_classes, only_svg
 
 QUICK = {"units": 300, "unit_samples": 2, "folds": 3, "c_folds": 2, "draws": 200}
 MODEL = {"model": "untrained:test_vit", "size": 64}
@@ -64,6 +64,7 @@ def test_class_tokens_leave_out_the_default_layers_that_have_none(lab):
     assert set(found.layers["units"]) == {64}
 
 
+@only_svg()
 def test_the_order_of_the_rows_changes_nothing_and_the_report_claims_no_more_than_is_known(
     lab, tmp_path
 ):
@@ -73,16 +74,23 @@ def test_the_order_of_the_rows_changes_nothing_and_the_report_claims_no_more_tha
     assert list(in_order.layers["depth"]) == [0.5, 1]
     methods, page = ((tmp_path / name).read_text() for name in ("methods.md", "report.html"))
     assert "computed elsewhere (2 layers" in methods and "no record of how the images" in methods
-    for claim in ("centre square", "SHA-256", "raw pixels", "What the network saw", "image/jpeg"):
-        assert claim not in methods and (claim == "SHA-256" or claim not in page)
+    for claim in (
+        "centre square",
+        "weights with",
+        "raw pixels",
+        "What the network saw",
+        "image/jpeg",
+    ):
+        assert claim not in methods and claim not in page
 
 
+@only_svg()
 def test_a_file_that_was_sampled_gives_one_sample_and_says_so(lab, tmp_path):
     sample = howdeep.extract(lab.folder / "images", **MODEL, layers="norm@4", units=300, grey=True)
     found = howdeep.analyze(sample, lab.trials, **QUICK, out=tmp_path)
     methods = (tmp_path / "methods.md").read_text()
     assert "one sample of 300 units from each larger layer (seed 4)" in methods
-    assert "its own units" not in methods and "All units" not in methods
+    assert "a new sample of units" not in methods and "All units" not in methods
     assert "centre square, turned grey" in methods and "64 × 64 pixels" in methods  # noqa: RUF001
     assert list(found.layers["layer"]) == ["norm"]
 
@@ -162,6 +170,7 @@ def test_what_features_cannot_do_is_refused(lab):
             howdeep.analyze(stimuli, lab.trials, **options)
 
 
+@only_svg()
 def test_a_wrapped_module_and_images_in_memory_beside_a_named_model(lab, tmp_path):
     torch.manual_seed(0)
     step = torch.nn.Conv2d(3, 3, 3)

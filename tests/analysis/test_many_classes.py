@@ -20,7 +20,7 @@ from howdeep_proto.options.analysis import AnalysisOptions
 from howdeep_proto.options.trials import TrialOptions
 from howdeep_proto.progress import silent
 from howdeep_proto.settings import Settings
-from tests.analysis.studies import QUICK, contents
+from tests.analysis.studies import QUICK, contents, only_svg
 
 TINTS = {"red": (1, 0, 0), "green": (0, 1, 0), "blue": (0, 0, 1), "yellow": (1, 1, 0)}
 
@@ -62,6 +62,7 @@ def read(root, tmp_path):
     return read
 
 
+@only_svg()
 def test_naming_gets_rho_confusions_and_a_report_that_redraws(root, table, tmp_path):
     analysis = howdeep.analyze(root / "images", root / "trials.csv", out=tmp_path, **QUICK)
     human = (table["response"] == table["shown"]).groupby(table["image"]).mean()
@@ -75,7 +76,7 @@ def test_naming_gets_rho_confusions_and_a_report_that_redraws(root, table, tmp_p
     assert sum(own["matrix"][name][name] for name in TINTS) == (scores > 0).sum()
     assert analysis.results["behavior"]["d_prime_2afc"] is None
     methods = (tmp_path / "methods.md").read_text()
-    assert "48 images in 4 classes" in methods and "best rival" in methods
+    assert "48 images in 4 classes" in methods and "strongest other class" in methods
     assert "target" not in methods and "I2n" not in methods
     before = contents(tmp_path)
     redraw(tmp_path)

@@ -15,7 +15,7 @@ from howdeep_proto.images.folders import ImageFile, scan_folder, trial_files
 from howdeep_proto.options.analysis import AnalysisOptions
 from howdeep_proto.progress import silent
 from howdeep_proto.settings import Settings
-from tests.analysis.studies import QUICK, contents, draw_classes, images_computed
+from tests.analysis.studies import QUICK, contents, draw_classes, images_computed, only_svg
 
 
 def test_the_tables_agree_with_each_other_and_with_the_trials(study, finished):
@@ -50,6 +50,7 @@ def test_a_data_frame_is_called_one(study):
         analyze(study.images, study.table.rename(columns={"image": "x"}), **QUICK)
 
 
+@only_svg()
 def test_go_no_go_trials_in_several_files(study, finished, tmp_path):
     table = study.table[["participant", "image", "correct"]]
     goes = table["image"].str.startswith("animal/") == table["correct"]
@@ -80,6 +81,7 @@ def test_classes_from_a_label_column(study, finished, tmp_path):
     pd.testing.assert_frame_equal(analysis.layers, finished.layers)
 
 
+@only_svg()
 def test_a_training_folder_loses_its_copies_of_stimuli(study, tmp_path):
     draw_classes(tmp_path / "train", {"animal": 25, "house": 40}, seed=1)
     (tmp_path / "train/animal").rename(tmp_path / "train/Animal")
@@ -90,7 +92,7 @@ def test_a_training_folder_loses_its_copies_of_stimuli(study, tmp_path):
     assert analysis.layers["accuracy"].item() > 0.7
     assert "house/copy.png = car/3.png" in (out / "report.html").read_text()
     methods = (out / "methods.md").read_text()
-    assert "less 1 that copied a stimulus. As the classes were unbalanced" in methods
+    assert "every copy of a stimulus (1 image)" in methods and "differed in size" in methods
 
 
 def test_the_result_records_the_folds_that_were_possible(study):
@@ -98,6 +100,7 @@ def test_the_result_records_the_folds_that_were_possible(study):
     assert analyze(study.images, trials, **QUICK | {"folds": 10}).results["folds"] == 7
 
 
+@only_svg()
 def test_a_table_of_scores(study, finished, tmp_path):
     scores = study.table.groupby("image")["correct"].mean().to_frame("score")
     analysis = analyze(study.images, scores, out=tmp_path, **QUICK)
@@ -154,6 +157,7 @@ def test_no_two_steps_share_an_option_name():
     assert len(AnalysisOptions.model_fields) == sum(len(part.model_fields) for part in parts)
 
 
+@only_svg()
 def test_without_sampling_the_methods_claim_no_other_samples(study, tmp_path):
     analysis = analyze(study.images, study.trials, out=tmp_path, **QUICK | {"units": "mean"})
     assert "samples of units" not in (tmp_path / "methods.md").read_text()

@@ -9,7 +9,7 @@ from cyclopts import Parameter
 from howdeep import analyzing
 from howdeep.commands.flags import ExtractorUrl, Flattened
 from howdeep.commands.terminal import print_prose, print_table, show_progress, stdout
-from howdeep_proto.analysis_folder import REPORT, Analysis, read_analysis
+from howdeep_proto.analysis_folder import KEY_TO_LAYERS, REPORT, Analysis, read_analysis
 from howdeep_proto.options.analysis import CurveOptions, QuestionOptions
 from howdeep_proto.options.features import Preprocessing
 from howdeep_proto.options.readout import ReadoutOptions
@@ -99,6 +99,7 @@ def print_analysis(analysis: Analysis) -> None:
             for row in analysis.layers.to_dict("records")
         ),
     )
+    print_prose(KEY_TO_LAYERS, "dim")
     for lines in (analysis.results["context"], analysis.notes):
         if lines:
             print_prose("\n" + "\n".join(lines))

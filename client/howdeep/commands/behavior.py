@@ -31,7 +31,12 @@ def behavior(
         Print everything as JSON, with each participant and the audit of the input.
     """
     from howdeep_analysis.behavior.summary import summarise_behavior
-    from howdeep_analysis.report.behavior_tables import anova_sentence, summary_table, tukey_table
+    from howdeep_analysis.report.behavior_tables import (
+        MIN_RT,
+        anova_sentence,
+        summary_table,
+        tukey_table,
+    )
     from howdeep_analysis.trials.reader import read_trials
 
     with show_progress():
@@ -47,6 +52,7 @@ def behavior(
         return
     header, *rows = summary_table(summary)
     print_table(header, rows)
+    stdout.print(MIN_RT, style="dim")
     if summary.anova:
         stdout.print(f"\n{anova_sentence(summary.anova)}")
         header, *rows = tukey_table(summary.anova)

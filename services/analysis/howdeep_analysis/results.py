@@ -5,21 +5,22 @@ when an older howdeep could not read it.
 """
 
 from enum import StrEnum
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import pandas as pd
-from pydantic import Field
+from pydantic import AliasChoices, BeforeValidator, Field
 
 from howdeep_analysis.agreement.results import Agreement, Estimate
 from howdeep_analysis.behavior.results import Behavior, RtHistogram
 from howdeep_analysis.confusions.results import Confusions
+from howdeep_analysis.trials.audit import Exclusion
 from howdeep_proto.analysis_folder import FORMAT, FORMAT_VERSION
 from howdeep_proto.contract.features import Provenance
 from howdeep_proto.errors import listing
 from howdeep_proto.message import Message
 from howdeep_proto.options.features import InputFormat, Units
 
-OTHER_CORRELATIONS = ("rho_targets", "rho_distractors", "rho_unadjusted", "rho_rt", "paper_rho")
+_OTHER_CORRELATIONS = ("rho_targets", "rho_distractors", "rho_unadjusted", "rho_rt", "paper_rho")
 
 
 class Role(StrEnum):
@@ -91,16 +92,29 @@ class Thumbnail(Message):
     """Base64."""
 
 
+Side = Literal["people", "model"]
+
+
 class Disagreement(Thumbnail):
-    easier_for: Literal["people", "model"]
+    easier_for: Side
     human_score: float
     model_score: float
 
 
 class Gallery(Message):
+    """The strongest disagreements between people and one layer."""
+
     model: str
     layer: str
     images: list[Disagreement]
+    chosen_by: Literal["majority", "median", "rank"] = "rank"
+    """What tells easy from hard for people. Format 1 went by rank, whoever was right."""
+    found: dict[Side, int] = Field(default_factory=dict)
+    """How many disagreements there are in all."""
+
+
+def _as_several(galleries: Any) -> Any:
+    return [galleries] if isinstance(galleries, dict) else galleries
 
 
 class Results(Message):
@@ -124,6 +138,8 @@ class Results(Message):
     trial_files: dict[str, str]
     """Name -> SHA-256."""
     audit: list[str]
+    excluded: dict[Exclusion, int] | None = None
+    """Format 1 has these counts only in the sentences of `audit`."""
     context: list[str]
     """People, the ceiling and the controls, in words."""
     notes: list[str]
@@ -135,7 +151,10 @@ class Results(Message):
     """In the order of `agreement.layers`."""
     agreement: Agreement
     confusions: Confusions | None = None
-    gallery: Gallery
+    galleries: Annotated[list[Gallery], BeforeValidator(_as_several)] = Field(
+        validation_alias=AliasChoices("galleries", "gallery")
+    )
+    """Of each model's peak and last layer. Format 1 has one `gallery`."""
     network_inputs: list[Thumbnail]
 
 
@@ -156,7 +175,7 @@ def point_table(points: list[Point], agreement: Agreement) -> pd.DataFrame:
         row |= with_interval("rho", layer.rho) | {"p_peak": layer.p_peak}
         row["peak"] = verdict is not None and point.layer == verdict.peak
         row["tied"] = verdict is not None and point.layer in verdict.tied
-        for name in OTHER_CORRELATIONS:
+        for name in _OTHER_CORRELATIONS:
             row |= with_interval(name, layer.estimates[name])
         row["error_consistency"] = layer.estimates["error_consistency"].value
         row |= point.model_dump(mode="json")

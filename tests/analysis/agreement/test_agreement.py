@@ -93,6 +93,14 @@ def test_verdicts(layers, finding, tied, words):
     assert sum(layer.p_peak or 0 for layer in result.layers) == pytest.approx(1 if tied else 0)
 
 
+def test_a_drop_is_told_with_both_rhos_and_its_direction():
+    result = measure(net=[GOOD, FAIR])
+    peak, last = (layer.rho.value for layer in result.layers)
+    sentence = result.verdicts[0].sentence
+    assert f"at a (rho {peak:.2f}, 95% interval" in sentence
+    assert f"b (rho {last:.2f}). The difference, a minus b, is {peak - last:.3f} (95%" in sentence
+
+
 def test_equal_layers_share_the_chance_of_being_the_peak():
     assert [layer.p_peak for layer in measure(net=[POOR, GOOD, GOOD]).layers] == [0, 0.5, 0.5]
 
@@ -103,7 +111,12 @@ def test_models_are_compared_and_controls_only_measured():
     assert [verdict.model for verdict in result.verdicts] == ["weak", "strong", "twin"]
     weak_strong, _, strong_twin = result.comparisons
     assert weak_strong.difference.high < 0
-    assert "strong agrees with people more than weak does (difference 0." in weak_strong.sentence
+    weak, strong, gap = result.layers[0].rho, result.layers[3].rho, weak_strong.difference
+    assert weak_strong.sentence.endswith(
+        f"strong agrees with people more than weak does (rho {strong.value:.2f} at b against rho "
+        f"{weak.value:.2f} at a). The difference, strong minus weak, is "
+        f"{strong.value - weak.value:.3f} (95% interval {-gap.high:.3f} to {-gap.low:.3f})."
+    )
     assert strong_twin.difference.value == 0 and "no evidence" in strong_twin.sentence
 
 

@@ -87,3 +87,10 @@ def test_shuffled_labels_lean_to_neither_class():
     runs = [cross_fit(images, options, np.random.RandomState(seed)).shuffled for seed in range(30)]
     assert abs(np.mean([spearmanr(run, answers).statistic for run in runs])) < 0.05
     assert np.mean(np.array(runs) > 0) == pytest.approx(0.5, abs=0.04)
+
+
+def test_without_pairs_the_readouts_are_the_same():
+    sample, options = layer(np.arange(60) % 2), ReadoutOptions(unit_samples=1, folds=2)
+    full, bare = (fit_replicates(sample, 60, True, options, pairs=pairs) for pairs in (4, 0))
+    assert (len(full.halves), len(bare.halves)) == (4, 0)
+    assert np.array_equal(full.mean().margins, bare.mean().margins)

@@ -41,7 +41,7 @@ def test_a_name_with_dollar_signs_is_no_formula(finished):
         json.dumps(finished.results).replace('"layer": "pixels"', '"layer": "$^$"')
     )
     analysis = replace(finished, results=results, scores=finished.scores.assign(layer="$^$"))
-    axes = analysis.plot("layers", Figure().subplots())
+    axes = analysis.plot("measures", Figure().subplots())
     axes.figure.draw_without_rendering()
     assert axes.get_xticklabels()[0].get_text() == r"\$^\$"
 
@@ -56,10 +56,14 @@ def test_an_old_folder_is_plotted_and_a_wrong_name_gets_the_right_ones():
 
 
 def test_a_notebook_shows_the_verdict_and_keeps_text_as_text(finished):
-    layers, results = finished.layers.assign(layer="<i>"), finished.results | {"notes": ["<i>"]}
+    layers, results = (
+        finished.layers.assign(layer="<i>", rho_low=-1e-5),
+        finished.results | {"notes": ["<i>"]},
+    )
     page = replace(finished, layers=layers, results=results)._repr_html_()
     assert finished.verdict in page and "image/svg" in page
-    assert f">{finished.layers['rho'].item():.3}<" in page
+    assert f">{finished.layers['rho'].item():.3f}<" in page
+    assert ">0.000<" in page and "-0.000" not in page
     assert "<i>" not in page and page.count("&lt;i&gt;") == 2
 
 

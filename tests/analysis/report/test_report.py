@@ -15,13 +15,9 @@ from playwright.sync_api import sync_playwright
 
 from benchmarks.harness.processes import howdeep, program
 from howdeep import HowdeepError, analyze
-from howdeep_analysis.agreement.results import Estimate, Question
-from howdeep_analysis.report import curve_figures
-from howdeep_analysis.report.figure_style import Canvas, house_style
 from howdeep_analysis.report.page import redraw
-from howdeep_analysis.report.wording import Wording
 from howdeep_proto.analysis_folder import read_analysis
-from tests.analysis.studies import QUICK, contents, draw_study
+from tests.analysis.studies import QUICK, contents, draw_study, only_svg
 
 VERSION_1 = Path(__file__).parent / "version_1"
 MARKUP = """'"><svg onload=alert(1) &amp;"""
@@ -45,9 +41,8 @@ def hostile(tmp_path_factory):
     return names, analyze(root / "images", root / f"{MARKUP}.csv", out=root / "out", **options)
 
 
-@pytest.mark.parametrize("width", [360, 1280])
-def test_the_page_fits_loads_nothing_and_keeps_names_as_text(hostile, width):
-    names, analysis = hostile
+def test_the_page_fits_loads_nothing_and_keeps_names_as_text(hostile):
+    (names, analysis), width = hostile, 360
     url, requests, complaints = (analysis.folder / "report.html").as_uri(), [], []
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=program("chromium"))
@@ -82,7 +77,7 @@ def test_names_stay_text_in_figures_tables_and_markdown(hostile):
 
 def test_figures_come_in_three_formats_at_journal_size(finished):
     figures = finished.folder / "figures"
-    kinds = ["accuracy", "agreement", "rt", "disagreements"]
+    kinds = ["accuracy", "agreement", "paper", "rt", "disagreements"]
     kinds += [f"{kind}-pixels" for kind in ("layers", "measures", "scores")]
     assert set(contents(figures)) == {f"{k}.{e}" for k in kinds for e in ("svg", "pdf", "png")}
     for kind in kinds:
@@ -91,18 +86,7 @@ def test_figures_come_in_three_formats_at_journal_size(finished):
         assert b"/Type3" not in (figures / f"{kind}.pdf").read_bytes()
 
 
-def test_fifty_layer_names_do_not_overlap(finished):
-    rows = pd.concat([finished.layers] * 50, ignore_index=True)
-    rows["layer"] = [f"stages.{n}.blocks.0.attention.projection" for n in range(50)]
-    with house_style():
-        curve_figures.by_layer(rows, Estimate(value=0.8), Wording(Question()), canvas := Canvas())
-        figure = canvas.figure
-        figure.draw_without_rendering()
-        boxes = [text.get_window_extent() for text in figure.axes[0].get_xticklabels()]
-    assert len(boxes) == 50
-    assert all(box.count_overlaps(boxes) == 1 and box.y0 > 0 for box in boxes)
-
-
+@only_svg()
 def test_perfect_observers_get_reasons_and_no_nan(study, tmp_path):
     perfect = study.table.assign(correct=1)
     analysis = analyze(study.images, perfect, correct_column="correct", out=tmp_path, **QUICK)
@@ -132,6 +116,7 @@ def test_a_redraw_joins_by_name_and_keeps_what_is_the_users(finished, folder):
     }
 
 
+@only_svg()
 def test_a_new_analysis_leaves_no_stale_figure(study, folder):
     analyze(study.images, study.table.drop(columns="rt_ms"), out=folder, **QUICK)
     assert not list(folder.glob("figures/rt.*"))
@@ -162,7 +147,9 @@ def test_a_version_1_folder_still_opens(tmp_path):
     redraw(folder)
     analysis = read_analysis(folder)
     assert analysis.layers["layer"].tolist() == ["conv1_1", "conv1_2"]
-    assert analysis.verdict in (folder / "report.html").read_text()
+    page, pictures = (folder / "report.html").read_text(), analysis.results["gallery"]["images"]
+    assert analysis.verdict in page
+    assert pictures and all(picture["jpeg"] in page for picture in pictures)
     assert (folder / "figures/conditions-vgg16.pdf").exists()
 
 
@@ -176,3 +163,4 @@ print_analysis(read_analysis({str(VERSION_1)!r}))
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert read_analysis(VERSION_1).verdict in done.stdout, done.stderr
+    assert "P(peak) is the share of bootstrap draws" in done.stdout

@@ -18,7 +18,7 @@ from howdeep_proto.files.memo import Memo
 from howdeep_proto.images.folders import ImageFile, scan_folder
 from howdeep_proto.options.readout import ReadoutOptions
 from howdeep_proto.progress import silent
-from tests.analysis.studies import QUICK
+from tests.analysis.studies import QUICK, only_svg
 
 ANIMALS = ("animal", "target", "bear", "bird", "cat", "dog", "elephant")
 
@@ -143,6 +143,7 @@ def test_a_bad_pattern_is_explained(unrelated, split, pattern, message):
         split(renamed(unrelated, lambda i: f"a{i}"), group_pattern=pattern)
 
 
+@only_svg()
 def test_a_column_gives_the_families_and_the_methods_say_so(study, tmp_path):
     trials = study.table.assign(scene=pd.factorize(study.table["image"])[0] // 2)
     analysis = analyze(study.images, trials, group_column="scene", out=tmp_path, **QUICK)

@@ -56,6 +56,11 @@ class Estimate(Message):
         value, low, high = numbers
         return cls(value=value, low=low, high=high)
 
+    def negated(self) -> Self:
+        """Of a difference with an interval: the same the other way round."""
+        assert self.value is not None and self.low is not None and self.high is not None
+        return self.of([-self.value, -self.high, -self.low])
+
     def transformed(self, rising: Callable[[float], float]) -> Self:
         known = self.model_dump(include={"value", "low", "high"}, exclude_none=True)
         return self.model_copy(update={name: rising(number) for name, number in known.items()})

@@ -104,19 +104,20 @@ def fit_replicates(
     options: ReadoutOptions,
     device: str = "cpu",
     heartbeat: Heartbeat = unwatched,
+    pairs: int = PAIRS,
 ) -> Replicates:
     """`sample(k)` gives a fresh copy of the k-th sample of units, for the stimuli and then for any
     training images. Only one is in memory at a time.
     """
     readouts: list[Readout] = []
     halves: list[Doubles] = []
-    count, pairs = options.unit_samples, PAIRS
+    count = options.unit_samples
     while len(readouts) < count:
         number = len(readouts)
         images = sample(number)
         if len(images.answers) - stimuli > MANY_TRAINING_IMAGES:
             # Refits of a whole layer would differ only by the choice of C, which is steady now.
-            count, pairs = count if is_sampled else 1, 1
+            count, pairs = count if is_sampled else 1, min(pairs, 1)
         # Every layer and model gets the same folds, so that their curves differ by features alone.
         for pair in range(number, pairs, count):
             random = np.random.RandomState([options.fold_seed, pair, 1])

@@ -23,7 +23,6 @@ from howdeep_analysis.report.sentences import (
 )
 from howdeep_analysis.report.verdicts import with_sentences
 from howdeep_analysis.results import (
-    Gallery,
     ModelRecord,
     Point,
     Results,
@@ -54,11 +53,8 @@ def assemble_results(
     notes = notes_on_split(split, options.folds)
     notes += [note for scores in scored.values() for note in scores.notes]
     notes += notes_on_measure(inputs.images, agreement)
-    notes += [*agreement.notes, *gaps(agreement, ["rho"])]
-    first = next(iter(scored))
-    question = agreement.question
-    last_layer, human = scored[first].layers[-1], inputs.images[question.column].to_numpy()
-    readout = last_layer.readout
+    notes += [*agreement.notes, *gaps(agreement, {"rho": "rho"})]
+    human = inputs.images[agreement.question.column].to_numpy()
     return Results(
         versions={"howdeep": __version__}
         | {name: version(name) for name in ("numpy", "scipy", "pandas", "torch")},
@@ -82,20 +78,15 @@ def assemble_results(
         unbalanced=split.is_unbalanced,
         trial_files=inputs.trials.audit.sha256,
         audit=inputs.audit,
+        excluded=inputs.trials.audit.excluded,
         context=context(table, agreement, human_accuracy(behavior)),
         notes=list(dict.fromkeys(notes)),
         behavior=behavior,
         rt=rt_histograms(inputs.trials.table, list(behavior.by_condition)) if behavior else {},
         points=points,
         agreement=agreement,
-        gallery=Gallery(
-            model=first.spec.model,
-            layer=last_layer.layer.name,
-            images=thumbnails.disagreements(
-                inputs.stimuli.images, human, readout.scores, first, question.lower_is_easier
-            ),
-        ),
-        network_inputs=thumbnails.network_inputs(inputs.stimuli, first),
+        galleries=thumbnails.galleries(inputs.stimuli.images, human, scored, agreement),
+        network_inputs=thumbnails.network_inputs(inputs.stimuli, next(iter(scored))),
     )
 
 

@@ -1,6 +1,7 @@
 """The summary of people's behavior as rows of text, for the terminal and the report."""
 
 from howdeep_analysis.behavior.results import Anova, Behavior, Performance
+from howdeep_analysis.behavior.summary import BIN_MS
 
 # Field -> (title, format)
 _MEASURES = {
@@ -12,14 +13,18 @@ _MEASURES = {
     "accuracy": ("accuracy", ".3f"),
     "hit_rate": ("hit rate", ".3f"),
     "false_alarm_rate": ("false-alarm rate", ".3f"),
-    "d_prime": ("d'", ".2f"),
-    "criterion": ("criterion", ".2f"),
-    "d_prime_2afc": ("two-alternative d' (the paper's)", ".2f"),
-    "rt_mean_ms": ("correct RT, mean (ms)", ".0f"),
-    "rt_sd_ms": ("correct RT, deviation (ms)", ".0f"),
+    "d_prime": ("d'", "z.2f"),
+    "criterion": ("criterion", "z.2f"),
+    "d_prime_2afc": ("two-alternative d' (the paper's)", "z.2f"),
+    "rt_mean_ms": ("correct RT, mean (ms)", "z.0f"),
+    "rt_sd_ms": ("correct RT, standard deviation (ms)", "z.0f"),
     "min_rt_ms": ("MinRT, median (ms)", ".0f"),
     "without_min_rt": ("participants with no MinRT", ","),
 }
+MIN_RT = (
+    "MinRT is the shortest reaction time at which a participant is above chance: the middle of "
+    f"the first {BIN_MS} ms bin that passes a binomial test."
+)
 _TWO_SIDED = {"hit_rate", "false_alarm_rate", "d_prime", "criterion", "d_prime_2afc"}
 
 
@@ -51,10 +56,10 @@ def anova_sentence(anova: Anova) -> str:
 def tukey_table(anova: Anova) -> list[list[str]]:
     """The header, then a row per pair of conditions."""
     test = "Paired t-tests, Bonferroni" if anova.repeated_measures else "Tukey's HSD"
-    return [[test, "difference [95% interval]", "p"]] + [
+    return [[test, "difference in accuracy [95% interval]", "p"]] + [
         [
-            f"{pair.first} less {pair.second}",
-            f"{pair.difference:.3f} [{pair.interval[0]:.3f}, {pair.interval[1]:.3f}]",
+            f"{pair.first} minus {pair.second}",
+            f"{pair.difference:z.3f} [{pair.interval[0]:z.3f}, {pair.interval[1]:z.3f}]",
             f"{pair.p:.2g}" if pair.p >= 1e-4 else "< 0.0001",
         ]
         for pair in anova.pairs

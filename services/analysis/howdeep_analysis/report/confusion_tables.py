@@ -28,9 +28,10 @@ def _sentence(confusions: Confusions, name: str) -> str:
         return f"{_TITLES[name]}: {in_words(confusions.layers[-1].estimates[name])}."
     # No interval: a layer's own does not allow for having picked it.
     best = max(known, key=lambda it: it.estimates[name].value or 0)
+    ceiling = in_words(confusions.ceilings[name])
     return (
-        f"{_TITLES[name]}: up to {best.estimates[name].value:z.2f}, at {best.layer} of "
-        f"{best.model}. Its ceiling: {in_words(confusions.ceilings[name])}."
+        f"{_TITLES[name]}: highest at {best.layer} of {best.model}, with "
+        f"r = {best.estimates[name].value:z.2f}. Its noise ceiling: {ceiling}."
     )
 
 

@@ -3,8 +3,9 @@
 import pandas as pd
 
 from howdeep_analysis.agreement.results import Agreement, DepthShifts, Shift
-from howdeep_analysis.report.wording import Wording, joined
+from howdeep_analysis.report.sentences import interval_of
 from howdeep_analysis.results import with_interval
+from howdeep_analysis.wording import Wording, joined
 
 _MOST_TOLD = 3
 _SHIFT_COLUMNS = ["model", "group", "against", "shift", "shift_low", "shift_high", "evident"]
@@ -80,9 +81,5 @@ def _direction(shift: Shift, words: Wording) -> str:
 
 def _size(shift: Shift) -> str:
     """In the direction of `_direction`."""
-    value, low, high = (
-        it or 0 for it in (shift.difference.value, shift.difference.low, shift.difference.high)
-    )
-    if value < 0:
-        value, low, high = -value, -high, -low
-    return f"by {value:z.3f} of the network's depth, 95% interval {low:z.3f} to {high:z.3f}"
+    size = shift.difference.negated() if (shift.difference.value or 0) < 0 else shift.difference
+    return f"by {size.value:z.3f} of the network's depth, {interval_of(size, 3)}"

@@ -5,8 +5,9 @@ from collections.abc import Callable
 
 from matplotlib.axes import Axes
 
-from howdeep_analysis.report.figure_style import Canvas, house_style
-from howdeep_analysis.report.page import plan_figures, results_of
+from howdeep_analysis.figures.plans import plan_figures
+from howdeep_analysis.figures.style import Canvas, house_style
+from howdeep_analysis.report.page import results_of
 from howdeep_analysis.results import point_table
 from howdeep_proto.analysis_folder import Analysis, figure_name
 from howdeep_proto.errors import InputError, listing, suggestion

@@ -1,15 +1,13 @@
 """The sentences that go with the verdict, in the terminal and in the report."""
 
-from collections.abc import Iterable
-
 import pandas as pd
 
 from howdeep_analysis.agreement.groups import MAX_CONDITIONS
 from howdeep_analysis.agreement.results import Agreement, ConditionAgreement, Estimate
-from howdeep_analysis.report.wording import Wording
 from howdeep_analysis.results import Role
 from howdeep_analysis.scoring.split import Split
 from howdeep_analysis.simulation.observers import SIMULATED
+from howdeep_analysis.wording import Wording
 from howdeep_proto.errors import listing
 from howdeep_proto.task import TARGET
 
@@ -20,9 +18,11 @@ def in_words(estimate: Estimate, digits: int = 2) -> str:
     if estimate.value is None:
         return f"not computed, as {estimate.reason}"
     value = f"{estimate.value:z.{digits}f}"
-    if estimate.low is None or estimate.high is None:
-        return value
-    return f"{value} ({estimate.low:z.{digits}f} to {estimate.high:z.{digits}f})"
+    return value if estimate.low is None else f"{value} ({interval_of(estimate, digits)})"
+
+
+def interval_of(estimate: Estimate, digits: int = 2) -> str:
+    return f"95% interval {estimate.low:z.{digits}f} to {estimate.high:z.{digits}f}"
 
 
 def context(table: pd.DataFrame, agreement: Agreement, accuracy: Estimate) -> list[str]:
@@ -37,10 +37,11 @@ def context(table: pd.DataFrame, agreement: Agreement, accuracy: Estimate) -> li
         parts[f"Control from {model}"] = rows
     for name, rows in parts.items():
         if len(rows):
-            rho = f"{words.rho} {_range(rows['rho'])}"
+            rho = _extremes(words.rho, rows["rho"])
             if agreement.question.controls and rows["rho"].isna().all():
-                rho = f"uncontrolled rho {_range(rows['rho_uncontrolled'])}"
-            lines.append(f"{name}: accuracy {_range(rows['accuracy'])}, {rho}.")
+                rho = _extremes("uncontrolled rho", rows["rho_uncontrolled"])
+            layers = f", over {len(rows)} layers" if len(rows) > 1 else ""
+            lines.append(f"{name}{layers}: {_extremes('accuracy', rows['accuracy'])}; {rho}.")
     samples = table[table["control"].isin([Role.MODEL, Role.SAMPLE])]
     rhos = samples.groupby(["model", "layer"])["rho"]
     if (spread := (rhos.max() - rhos.min()).max()) > 0:
@@ -136,14 +137,14 @@ def _on_few_people(agreement: Agreement | ConditionAgreement) -> list[str]:
     return notes
 
 
-def gaps(agreement: Agreement, measures: Iterable[str]) -> list[str]:
-    """Why cells of the tables are empty."""
+def gaps(agreement: Agreement, titles: dict[str, str]) -> list[str]:
+    """Why cells of the tables are empty. `titles` has the columns, each with its name in words."""
     layers = [layer for layer in agreement.layers if not layer.control]
     affected: dict[str, list[str]] = {}
-    for measure in measures:
+    for measure, title in titles.items():
         for layer in layers:
             if (estimate := layer.estimates[measure]).reason:
-                missing = measure if estimate.value is None else f"interval of {measure}"
+                missing = title if estimate.value is None else f"interval of {title}"
                 gap = f"No {missing}, as {estimate.reason}"
                 affected.setdefault(gap, []).append(f"{layer.model} {layer.layer}")
     return [
@@ -152,7 +153,11 @@ def gaps(agreement: Agreement, measures: Iterable[str]) -> list[str]:
     ]
 
 
-def _range(values: pd.Series) -> str:
+def _extremes(name: str, values: pd.Series) -> str:
+    """Never "a to b", which would be taken for an interval."""
     if values.isna().all():
-        return "not computed"
-    return " to ".join(dict.fromkeys(f"{end:z.2f}" for end in (values.min(), values.max())))
+        return f"{name} not computed"
+    lowest, highest = (f"{end:z.2f}" for end in (values.min(), values.max()))
+    if lowest == highest:
+        return f"{name} {lowest}"
+    return f"lowest {name} {lowest}, highest {highest}"

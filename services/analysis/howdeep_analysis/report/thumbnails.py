@@ -6,13 +6,15 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 from PIL import Image
 
+from howdeep_analysis.agreement.results import Agreement, Question
 from howdeep_analysis.curves import ModelRun
-from howdeep_analysis.results import Disagreement, Thumbnail
+from howdeep_analysis.results import Disagreement, Gallery, Role, Side, Thumbnail
 from howdeep_analysis.scoring.feature_rows import without_pictures
+from howdeep_analysis.scoring.model_scores import ModelScores
 from howdeep_analysis.scoring.split import LabelledImages
+from howdeep_proto.arrays import Doubles, Indices
 from howdeep_proto.images.folders import ImageFile
 from howdeep_proto.images.pixels import network_input
 from howdeep_proto.options.features import InputFormat
@@ -21,35 +23,71 @@ from howdeep_proto.task import DISTRACTOR, TARGET
 PER_ROW = 6
 
 
-def disagreements(
+def galleries(
     images: Sequence[ImageFile],
-    human: NDArray[np.float64],
-    model: NDArray[np.float64],
-    run: ModelRun,
-    lower_is_easier: bool = False,
-) -> list[Disagreement]:
-    """The images on which the two differ most, either way, with both scaled from 0 to 1."""
+    human: Doubles,
+    scored: dict[ModelRun, ModelScores],
+    agreement: Agreement,
+) -> list[Gallery]:
+    """For each model's peak, if it has one, and its last layer."""
     if without_pictures(images):
         return []
-    measured = np.flatnonzero(~np.isnan(human)).tolist()
-    images, human, model = [images[index] for index in measured], human[measured], model[measured]
-    ease = -human if lower_is_easier else human
-    # Not people's ranks: near the ceiling, one slip would make an image rank as a hard one.
-    ease_for_people = (ease - ease.min()) / (np.ptp(ease) or 1)
-    gap = ease_for_people - pd.Series(model).rank(pct=True).to_numpy()
-    order = np.argsort(gap, kind="stable")
-    chosen = [index for index in order[::-1][:PER_ROW] if gap[index] > 0]
-    chosen += [index for index in order[:PER_ROW] if gap[index] < 0]
-    return [
-        Disagreement(
-            image=images[index].name,
-            jpeg=_jpeg(images[index], run),
-            easier_for="people" if gap[index] > 0 else "model",
-            human_score=human[index],
-            model_score=model[index],
-        )
-        for index in chosen
-    ]
+    runs = {run.spec.model: run for run in scored if run.role is Role.MODEL}
+    made = []
+    for verdict in agreement.verdicts:
+        run, wanted = runs[verdict.model], {verdict.last, verdict.has_peak and verdict.peak}
+        for it in scored[run].layers:
+            if it.layer.name in wanted:
+                scores, question = it.readout.scores, agreement.question
+                made.append(_gallery(images, human, scores, run, it.layer.name, question))
+    return made
+
+
+def _gallery(
+    images: Sequence[ImageFile],
+    human: Doubles,
+    model: Doubles,
+    run: ModelRun,
+    layer: str,
+    question: Question,
+) -> Gallery:
+    is_share = question.measure == "accuracy" and not ((human < 0) | (human > 1)).any()
+    found = disagreements(-human if question.lower_is_easier else human, model, is_share)
+    return Gallery(
+        model=run.spec.model,
+        layer=layer,
+        chosen_by="majority" if is_share else "median",
+        found={side: len(indices) for side, indices in found.items()},
+        images=[
+            Disagreement(
+                image=images[index].name,
+                jpeg=_jpeg(images[index], run),
+                easier_for=side,
+                human_score=human[index],
+                model_score=model[index],
+            )
+            for side, indices in found.items()
+            for index in indices[:PER_ROW]
+        ],
+    )
+
+
+def disagreements(ease: Doubles, model: Doubles, is_share: bool) -> dict[Side, Indices]:
+    """The images that are easier for each side, strongest first. `ease` is people's, or NaN.
+
+    With a share of right answers, one side must be right and the other wrong. Other measures have
+    no right and wrong, so there the median divides easy from hard.
+    """
+    if is_share:
+        people, sure = ease - 0.5, 0.0
+    else:
+        ranks = pd.Series(ease).rank()
+        people, sure = (ranks - ranks.mean()).to_numpy(), max(0.0, float(np.median(model)))
+    order = np.argsort(people * model, kind="stable")
+    return {
+        "people": order[((people > 0) & (model < 0))[order]],
+        "model": order[((people < 0) & (model > sure))[order]],
+    }
 
 
 def network_inputs(stimuli: LabelledImages, run: ModelRun) -> list[Thumbnail]:

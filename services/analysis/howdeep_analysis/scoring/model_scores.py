@@ -10,7 +10,7 @@ from itertools import chain
 import numpy as np
 
 from howdeep_analysis.readout.layer_scores import Examples, Readout
-from howdeep_analysis.readout.replicates import Replicates, fit_replicates
+from howdeep_analysis.readout.replicates import PAIRS, Replicates, fit_replicates
 from howdeep_analysis.readout.solver import Heartbeat
 from howdeep_analysis.scoring.leakage import refuse_seen_stimuli
 from howdeep_analysis.scoring.split import Split
@@ -54,10 +54,12 @@ def score_model(
     options: ReadoutOptions,
     settings: Settings,
     progress: Progress = silent,
+    pairs: int = PAIRS,
 ) -> ModelScores:
     """Scores the stimuli at every layer of `spec`, from one pass over the images.
 
     Each layer is stored as it is finished, and only those that are not stored are fetched.
+    `pairs` of half-size refits serve the intervals, so 0 will do where none is needed.
     """
     info = source.describe(spec.model, spec.layers, spec.size)
     provenance = source.provenance(spec.model, spec.layers, spec.size)
@@ -65,7 +67,7 @@ def score_model(
     stimuli = split.images[: split.stimuli]
     refuse_seen_stimuli(spec.model, source.trained_on(spec.model), stimuli, near, memo, progress)
     recipe = [provenance.numerics, spec.part(Preprocessing).model_dump()]
-    stored = StoredReadouts(memo, split, [*recipe, options.model_dump()])
+    stored = StoredReadouts(memo, split, [*recipe, options.model_dump(), pairs])
 
     samples = {layer: _samples_of(layer, spec, options.unit_samples) for layer in info.layers}
     found = {layer: fits for layer, refs in samples.items() if (fits := stored.get(refs[0]))}
@@ -82,6 +84,7 @@ def score_model(
                     options,
                     settings.device,
                     _repeating(progress, stage, len(found), len(samples)),
+                    pairs,
                 )
                 stored.put(refs[0], found[layer])
             progress(stage, len(found), len(samples))

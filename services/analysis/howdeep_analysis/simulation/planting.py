@@ -36,7 +36,7 @@ def plant(
     own_seed = int(np.random.default_rng(seed).integers(2**32))
     own_spec = spec.model_copy(update={"units": units, "seed": own_seed})
     options = ReadoutOptions(unit_samples=count, folds=_FOLDS, fold_seed=own_seed)
-    [planted] = score_model(source, own_spec, split, options, settings, progress).layers
+    [planted] = score_model(source, own_spec, split, options, settings, progress, pairs=0).layers
     if not planted.readout.scores.any():
         raise InputError(f"{layer.name!r} is the same for every image. Choose another --layer.")
     return planted

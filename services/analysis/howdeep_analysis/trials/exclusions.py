@@ -4,7 +4,7 @@ import math
 
 import pandas as pd
 
-from howdeep_analysis.trials.audit import TrialAudit
+from howdeep_analysis.trials.audit import Exclusion, TrialAudit
 from howdeep_proto.errors import InputError, listing
 from howdeep_proto.options.trials import TrialOptions
 
@@ -26,7 +26,7 @@ def drop_copies(rows: pd.DataFrame, audit: TrialAudit) -> pd.DataFrame:
     shortest_first = rows["file"].sort_values(key=lambda names: names.str.len(), kind="stable")
     copies = rows["file"] != shortest_first.groupby(digests).transform("first").sort_index()
     reason = f"copies of trials in other files ({listing(rows['file'][copies].unique())})"
-    return audit.without(rows, copies, reason)
+    return audit.without(rows, copies, reason, "copies")
 
 
 def drop_displays(rows: pd.DataFrame, matched: bool, audit: TrialAudit) -> pd.DataFrame:
@@ -46,22 +46,29 @@ def exclude(
     """Repeats, then responses by their RT, then participants by their accuracy on the rest."""
     again = rows.duplicated(["participant", "image", "condition"])
     if options.repeats == "first":
-        rows = audit.without(rows, again, "later showings of an image (--repeats first)")
+        rows = audit.without(rows, again, "later showings of an image (--repeats first)", "repeats")
     elif again.any():
         audit.assume(f"{again.sum():,} trials show a participant an image again; all count.")
     if (options.min_rt or options.max_rt) and rows["rt_ms"].isna().all():
         raise InputError("--min-rt and --max-rt need reaction times. Name them with --rt-column.")
-    for word, limit in (("faster", options.min_rt or 0), ("slower", options.max_rt or math.inf)):
+    limits: dict[Exclusion, float] = {
+        "faster": options.min_rt or 0,
+        "slower": options.max_rt or math.inf,
+    }
+    for word, limit in limits.items():
         beyond = rows["rt_ms"] < limit if word == "faster" else rows["rt_ms"] > limit
         reason = f"{word} than {limit:g} ms"
         if is_go_no_go and beyond.any():
             # Only a go has an RT, so dropping trials by it would drop hits and keep every miss.
             rows = rows.assign(rt_ms=rows["rt_ms"].mask(beyond))
             audit.assume(f"{beyond.sum():,} RTs {reason} are left out; their go responses count.")
+            audit.exclude(word, beyond.sum())
         else:
-            rows = audit.without(rows, beyond, reason)
+            rows = audit.without(rows, beyond, reason, word)
     if floor := options.min_accuracy:
         poor = ~(rows.groupby("participant")["correct"].transform("mean") >= floor)
-        who = listing(rows["participant"][poor].unique(), 20)
-        rows = audit.without(rows, poor, f"participants with accuracy under {floor:g} ({who})")
+        who = rows["participant"][poor].unique()
+        reason = f"participants with accuracy under {floor:g} ({listing(who, 20)})"
+        rows = audit.without(rows, poor, reason, "accuracy")
+        audit.exclude("participants", len(who))
     return rows

@@ -190,7 +190,7 @@ def unpack_psiturk(sheet: Sheet, options: TrialOptions, audit: TrialAudit) -> Sh
             records += trials
     audit.rows_read += unfinished
     reason = "debug or unfinished psiTurk sessions (to count them, use --unfinished keep)"
-    audit.drop(reason, unfinished)
+    audit.drop(reason, unfinished, "unfinished")
     audit.assume(f"{empty:,} psiTurk sessions in {sheet.file!r} hold no data.", empty)
     audit.assume(f"{sheet.file!r} does not say who finished.", "status" not in sheet.header)
     return Sheet.from_records(sheet.file, records, sheet.title)

@@ -120,7 +120,9 @@ def drop_unmatched(
             f"{listing(cells)}.{suggestion(''.join(_main_path(cells[0])[-1:]), known)} Add "
             f"them, or name another column with --image-column{or_drop}."
         )
-    rows = audit.without(rows, unmatched, f"not in the image folder ({listing(cells)})")
+    rows = audit.without(
+        rows, unmatched, f"not in the image folder ({listing(cells)})", "unmatched"
+    )
     places = rows[rows["folder"] != ""].drop_duplicates(["participant", "image", "folder"])
     if len(merged := places[places.duplicated(["participant", "image"], keep=False)]):
         image = merged["image"].iloc[0]

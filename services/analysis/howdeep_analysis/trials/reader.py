@@ -75,7 +75,7 @@ def read_trials(
     known = None if images is None else ImageNames(image.name for image in images)
     rows = match_images(_gather(files, known, options, audit), known, audit)
     if is_scores := rows["has_score"].all():
-        rows = audit.without(rows, rows["score"].isna(), "no score")
+        rows = audit.without(rows, rows["score"].isna(), "no score", "no_score")
     else:
         rows = drop_displays(drop_copies(rows, audit), images is not None, audit)
         check_participants(rows, options)
@@ -116,6 +116,7 @@ def read_trials(
             raise InputError("Only one class has scores. Check the timeouts and the exclusions.")
         unseen = sorted({image.name for image in images} - set(per_image["image"]))
         audit.assume(f"{len(unseen):,} images have no human score: {listing(unseen)}.", unseen)
+        audit.exclude("images", len(unseen))
     return Trials(table, per_image, task, audit, is_go_no_go)
 
 

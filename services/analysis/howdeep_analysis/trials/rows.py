@@ -9,13 +9,15 @@ import numpy as np
 import pandas as pd
 
 from howdeep_analysis.trials import cells, checks, columns, dialects, screens
-from howdeep_analysis.trials.audit import TrialAudit
+from howdeep_analysis.trials.audit import Exclusion, TrialAudit
 from howdeep_analysis.trials.formats import JSON_LINE
 from howdeep_analysis.trials.images import as_paths, names_an_image
 from howdeep_analysis.trials.sheet import Mask, Sheet, Texts, each
 from howdeep_proto.arrays import Indices
 from howdeep_proto.errors import InputError, listing
 from howdeep_proto.options.trials import TrialOptions
+
+_PRACTICE = "practice (to count it, use --practice keep)"
 
 
 class SheetReader:
@@ -25,9 +27,12 @@ class SheetReader:
         # Each filter's reason -> the rows that it keeps, or drops.
         self.kept = {f"not --keep {rule}": self._matching(rule, "--keep") for rule in options.keep}
         self.dropped = {f"--drop {rule}": self._matching(rule, "--drop") for rule in options.drop}
+        self.kinds: dict[str, Exclusion] = {_PRACTICE: "practice"}
+        self.kinds.update(dict.fromkeys(self.kept, "keep"))
+        self.kinds.update(dict.fromkeys(self.dropped, "drop"))
         self.dropped["screens that were skipped"] = dialect.rows(sheet, dialect.skipped)
         if options.practice != "keep":
-            self.dropped["practice (to count it, use --practice keep)"] = dialect.practised(sheet)
+            self.dropped[_PRACTICE] = dialect.practised(sheet)
         self.not_dropped = ~np.any(list(self.dropped.values()), axis=0)
         self.wanted = np.all([self.not_dropped, *self.kept.values()], axis=0)
         self.chosen = columns.choose_columns(sheet, self.wanted, options)
@@ -60,7 +65,7 @@ class SheetReader:
         reasons["images on screens that never take an answer"] = ~found.asks
         stays = np.ones(len(shown), bool)
         for reason, goes in reasons.items():
-            audit.drop(reason, (stays & goes).sum())
+            audit.drop(reason, (stays & goes).sum(), self.kinds.get(reason))
             stays &= ~goes
         if not stays.any():
             return {}
