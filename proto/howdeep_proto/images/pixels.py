@@ -59,22 +59,22 @@ def unnamed_input(
 
 
 @contextmanager
-def decoded(data: bytes, name: str, background: str = "#ffffff") -> Iterator[Image.Image]:
+def decoded(
+    data: bytes, name: str, background: str = "#ffffff", most_pixels: int = MAX_IMAGE_PIXELS
+) -> Iterator[Image.Image]:
     """The first frame as upright 8-bit RGB, with transparency laid on `background`.
 
     It counts against the process's bound on decoding, and is closed when the block ends.
     """
     try:
-        with _decoded(data, background) as image:
+        with _decoded(data, background, most_pixels) as image:
             yield image
     except BadImage as fault:
         raise fault.named(name) from fault
 
 
 @contextmanager
-def _decoded(
-    data: bytes, background: str, most_pixels: int = MAX_IMAGE_PIXELS
-) -> Iterator[Image.Image]:
+def _decoded(data: bytes, background: str, most_pixels: int) -> Iterator[Image.Image]:
     try:
         stored = _open(data, most_pixels)
         size = bytes_to_decode(stored)

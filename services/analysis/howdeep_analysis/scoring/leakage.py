@@ -1,15 +1,14 @@
 """Finds the images that would lie on both sides of a split."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from itertools import compress
 
 import numpy as np
-from PIL.Image import Image
 
 from howdeep_analysis.scoring.appearance import Appearances, appearance
+from howdeep_analysis.scoring.descriptions import describe
 from howdeep_proto.arrays import Indices
 from howdeep_proto.errors import InputError, listing
 from howdeep_proto.files.memo import Memo, key_of
@@ -20,11 +19,8 @@ from howdeep_proto.images.fingerprints import (
     fingerprint,
 )
 from howdeep_proto.images.folders import ImageFile
-from howdeep_proto.images.pixels import DECODER_VERSION, decoded
-from howdeep_proto.parallel import map_in_threads
+from howdeep_proto.images.pixels import DECODER_VERSION
 from howdeep_proto.progress import Progress
-
-Description = Callable[[Image], str]
 
 
 @dataclass(frozen=True)
@@ -64,7 +60,7 @@ def group_copies(
     key = key_of("groups", MATCHING_VERSION, DECODER_VERSION, digests)
     if (leaders := memo.get(key)) is None:
         kinds = [fingerprint, appearance] if appearances_follow else [fingerprint]
-        fingerprints, *_ = _describe([images[i] for i in firsts], kinds, memo, progress)
+        fingerprints, *_ = describe([images[i] for i in firsts], kinds, memo, progress)
         leaders = copy_groups(fingerprints).tolist()
         memo.put(key, leaders)
     return np.asarray(firsts[leaders][np.searchsorted(firsts, groups)])
@@ -95,7 +91,7 @@ def refuse_seen_stimuli(
 ) -> None:
     if not trained_on:
         return
-    [fingerprints] = _describe(stimuli, [fingerprint], memo, progress)
+    [fingerprints] = describe(stimuli, [fingerprint], memo, progress)
     known = set(trained_on)
     seen = np.array([text in known for text in fingerprints])
     if near:
@@ -108,40 +104,4 @@ def refuse_seen_stimuli(
 
 
 def appearances_of(images: Sequence[ImageFile], memo: Memo, progress: Progress) -> Appearances:
-    return Appearances.of(*_describe(images, [appearance], memo, progress))
-
-
-def _describe(
-    images: Sequence[ImageFile], kinds: Sequence[Description], memo: Memo, progress: Progress
-) -> list[list[str]]:
-    """For each kind of description, that of each image. All come from one decoding.
-
-    Kept in runs of about 256 whose ends the digests decide: a new image spoils only its own.
-    """
-    by_digest = {image.sha256: image for image in images}
-    runs: list[list[str]] = [[]]
-    for digest in sorted(by_digest):
-        if digest.endswith("00") and runs[-1]:
-            runs.append([])
-        runs[-1].append(digest)
-
-    def compute(lacking: list[Description], digest: str) -> list[str]:
-        with decoded(by_digest[digest].read(), by_digest[digest].name) as image:
-            return [kind(image) for kind in lacking]
-
-    found: dict[str, tuple[str, ...]] = {}
-    for run in runs:
-        progress("Looking for copies", len(found), len(by_digest))
-        keys = {
-            kind: key_of(kind.__name__, MATCHING_VERSION, DECODER_VERSION, run) for kind in kinds
-        }
-        texts = {kind: memo.get(keys[kind]) for kind in kinds}
-        if lacking := [kind for kind in kinds if texts[kind] is None]:
-            # More threads would only hold more decoded images at once.
-            computed = map_in_threads(partial(compute, lacking), run, most_threads=8)
-            for column, kind in enumerate(lacking):
-                texts[kind] = [row[column] for row in computed]
-                memo.put(keys[kind], texts[kind])
-        found.update(zip(run, zip(*texts.values(), strict=True), strict=True))
-    progress("Looking for copies", len(found), len(by_digest))
-    return [[found[image.sha256][column] for image in images] for column in range(len(kinds))]
+    return Appearances.of(*describe(images, [appearance], memo, progress))

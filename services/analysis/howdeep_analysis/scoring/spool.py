@@ -9,7 +9,7 @@ from tempfile import TemporaryFile
 
 import numpy as np
 
-from howdeep_proto.arrays import Floats
+from howdeep_proto.arrays import Floats, raw_bytes
 from howdeep_proto.errors import TooLargeError
 from howdeep_proto.limits import MEGABYTE
 
@@ -36,7 +36,7 @@ class Spool:
                     self._lay_out(batch)
                 for layer, (start, units) in self._stretches.items():
                     self._file.seek(start + 4 * units * done)
-                    self._file.write(batch[layer].astype(np.float32, copy=False).tobytes())
+                    self._file.write(raw_bytes(batch[layer]))
                 self._file.flush()
             done += len(batch[layer])
 
