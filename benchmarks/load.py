@@ -13,9 +13,10 @@ import sys
 import tempfile
 import time
 from collections import Counter
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
+from itertools import cycle, islice
 from pathlib import Path
 
 import httpx
@@ -27,23 +28,31 @@ import howdeep
 from benchmarks.harness import crowd
 from benchmarks.harness.crowd import USUAL_MODEL, Refused, Scene, User
 from benchmarks.harness.photos import write_distinct_photos, write_photos
-from benchmarks.harness.processes import redis_server, service
+from benchmarks.harness.processes import Server, redis_server, service
 
 CAP_GB = 6
-"""Of both services and Redis together. Above it the services are killed, as in a container."""
+"""Of both services and Redis together. Above it the run ends, as a container would."""
 DISK_CAPS_GB = {"graphs": 0.01, "readouts": 0.01, "uploads": 0.02}
 MODELS_GB = 0.6
 """AlexNet and five small models. New seeds keep pushing others out."""
 USUAL_LAYERS = ("conv1", "conv2", "conv3")
+FAILURES = (AssertionError, httpx.HTTPError, OSError)
 
-EVERYDAY = ["asks"] * 5 + ["sends_a_bad_image", "sends_a_bad_colour", "sends_too_much", "leaves"]
+SLIPS = [
+    "sends_a_bad_image",
+    "sends_a_bad_colour",
+    "sends_too_much",
+    "submits_a_long_name",
+    "leaves",
+]
+EVERYDAY = [habit for slip in SLIPS for habit in ("asks", slip)]
 HABITS = [
     *[["stops_reading"]] * 4,
     *[["stops_uploading"]] * 6,
     *[["sends_a_huge_image"]] * 3,
     *[["asks_another_model"]] * 3,
     ["asks_for_wide_samples"],
-    ["uploads_for_no_job", "submits_a_long_name"],
+    ["uploads_for_no_job"],
 ]
 COSTLY_HABITS = [["asks_for_a_new_seed"], ["runs_a_job"], ["runs_a_job"]]
 USERS = 32
@@ -76,7 +85,13 @@ class Outcome:
     disk_gb: dict[str, float] = field(default_factory=dict)
     polite_s: list[float] = field(default_factory=list)
     batch_s: float = 0
-    """One full batch of the polite user's model, on the idle extractor."""
+    """Of 32 new images through the polite user's model, on the idle extractor."""
+
+    def add(self, other: "Outcome") -> None:
+        self.counts += other.counts
+        self.refusals += other.refusals
+        self.faults += other.faults
+        self.polite_s += other.polite_s
 
     def check(self, holds: bool, fault: str) -> None:
         if not holds:
@@ -105,33 +120,33 @@ def set_scene(storm: Storm, scratch: Path, extractor, analysis) -> Scene:
 def behave(habits: list[str], seed: int, scene: Scene, until: float) -> Outcome:
     outcome = Outcome()
     with User(seed, scene, until) as user:
-        while time.time() < until:
-            habit = user.random.choice(habits)
+        user.pause(user.random.uniform(0, 0.1 * (until - time.time())))  # Not all in one instant.
+        for habit in islice(cycle(habits), seed, None):
             try:
                 getattr(user, habit)()
                 outcome.counts[habit] += 1
             except Refused:
                 outcome.refusals[habit] += 1
                 user.pause(1)
-            except (AssertionError, httpx.HTTPError, OSError) as error:
+            except FAILURES as error:
                 outcome.faults.append(f"{habit}: {error!r}")
                 user.pause(1)
+            if time.time() >= until:
+                break
     return outcome
 
 
-def be_polite(seed: int, scene: Scene, until: float) -> list[float]:
+def be_polite(seed: int, scene: Scene, until: float) -> Outcome:
     """In a process of its own, so that the crowd's threads do not slow its clock."""
-    seconds = []
+    outcome = Outcome()
     with User(seed, scene, until) as user:
         while time.time() < until:
-            seconds.append(user.times_new_images(1))
+            try:
+                outcome.polite_s.append(user.times_new_images(1))
+            except (Refused, *FAILURES) as error:
+                outcome.faults.append(f"the polite user: {error!r}")
             user.pause(0.1)
-    return seconds
-
-
-def time_a_batch(scene: Scene) -> float:
-    with User(0, scene, 0) as user:
-        return min(user.times_new_images(32) for _ in range(3))
+    return outcome
 
 
 def damage_graphs(home: Path) -> None:
@@ -139,7 +154,9 @@ def damage_graphs(home: Path) -> None:
     for number, path in enumerate(home.glob("graphs/[!.]*/graph.onnx*")):
         with suppress(OSError), path.open("r+b") as file:
             file.seek(path.stat().st_size // 2)
-            file.write(bytes(range(256))) if number else path.unlink()
+            file.write(bytes(range(256)))
+            if number == 0:
+                path.unlink()
 
 
 def gigabytes(*servers) -> float:
@@ -160,70 +177,66 @@ def held_bytes(server) -> float:
     return float(re.search(r"^howdeep_held_bytes (\S+)", metrics, re.M)[1])
 
 
+def start_servers(stack: ExitStack, home: Path) -> tuple[Server, list[Server]]:
+    """Redis, and the extractor and the analysis service."""
+    redis = redis_server("--maxmemory", "200mb", "--maxmemory-policy", "allkeys-lru")
+    env = {f"HOWDEEP_{name.upper()}_GB": cap for name, cap in DISK_CAPS_GB.items()}
+    env |= {"HOWDEEP_HOME": home, "HOWDEEP_MODELS_GB": MODELS_GB}
+    stack.enter_context(redis)
+    extractor = stack.enter_context(service("extractor", **env, HOWDEEP_REDIS_URL=redis.url))
+    analysis = stack.enter_context(service("analysis", **env, HOWDEEP_EXTRACTOR_URL=extractor.url))
+    return redis, [extractor, analysis]
+
+
+def make_trouble(users: list[Future], seconds: float, home: Path, redis, services) -> float:
+    """Spreads the faults over one round, and returns the peak of memory in GB."""
+    troubles = [
+        lambda: damage_graphs(home),
+        lambda: redis.process.send_signal(signal.SIGSTOP),
+        lambda: redis.process.send_signal(signal.SIGCONT),
+        redis.kill,
+        redis.start,
+    ]
+    step_s = seconds / (len(troubles) + 1)
+    peak_gb, due = 0.0, time.time() + step_s
+    while troubles or not all(user.done() for user in users):
+        if (peak_gb := max(peak_gb, gigabytes(*services, redis))) > CAP_GB:
+            raise MemoryError(f"The servers took {peak_gb:.1f} GB.")
+        if troubles and time.time() >= due:
+            troubles.pop(0)()
+            due += step_s
+        time.sleep(0.1)
+    return peak_gb
+
+
 def run(storm: Storm) -> Outcome:
-    outcome = Outcome()
+    outcome, habits = Outcome(), HABITS + (COSTLY_HABITS if storm.has_costly_habits else [])
+    habits += [EVERYDAY] * (USERS - 1 - len(habits))
     with ExitStack() as stack:
         home = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        spawning = multiprocessing.get_context("spawn")
-        polite = stack.enter_context(ProcessPoolExecutor(1, spawning))
-        threads = stack.enter_context(ThreadPoolExecutor(USERS))
+        polite = stack.enter_context(ProcessPoolExecutor(1, multiprocessing.get_context("spawn")))
         polite.submit(be_polite, 0, None, 0)  # Starts its process.
-        redis = stack.enter_context(
-            redis_server("--maxmemory", "200mb", "--maxmemory-policy", "allkeys-lru")
-        )
-        env = {f"HOWDEEP_{name.upper()}_GB": cap for name, cap in DISK_CAPS_GB.items()}
-        env |= {"HOWDEEP_HOME": home, "HOWDEEP_MODELS_GB": MODELS_GB}
-        extractor = stack.enter_context(service("extractor", **env, HOWDEEP_REDIS_URL=redis.url))
-        env |= {"HOWDEEP_EXTRACTOR_URL": extractor.url}
-        services = extractor, stack.enter_context(service("analysis", **env))
+        threads = stack.enter_context(ThreadPoolExecutor(USERS))
+        redis, services = start_servers(stack, home)
         scene = set_scene(storm, home / "scene", *services)
-        outcome.batch_s = time_a_batch(scene)
-        habits = HABITS.copy()
-        if storm.has_costly_habits:
-            habits += COSTLY_HABITS
-            with User(0, scene, 0) as user:
-                scene.agreement = user.stores_the_study()
-        habits += [EVERYDAY] * (USERS - 1 - len(habits))
-        troubles = [
-            lambda: damage_graphs(home),
-            lambda: redis.process.send_signal(signal.SIGSTOP),
-            lambda: redis.process.send_signal(signal.SIGCONT),
-            redis.kill,
-            redis.start,
-        ]
-
-        def watch_memory(until: float) -> None:
-            while time.time() < until:
-                outcome.peak_gb = max(outcome.peak_gb, gigabytes(*services, redis))
-                if outcome.peak_gb > CAP_GB:
-                    for server in services:
-                        server.kill()
-                    raise MemoryError(f"The servers took {outcome.peak_gb:.1f} GB.")
-                time.sleep(0.1)
-
+        with User(0, scene, 0) as user:
+            outcome.batch_s = min(user.times_new_images(32) for _ in range(3))
+            scene.agreement = user.stores_the_study() if storm.has_costly_habits else None
+        round_s = storm.seconds / storm.rounds
         for first_seed in range(USERS, USERS * (storm.rounds + 1), USERS):
-            round_s = storm.seconds / storm.rounds
             until = time.time() + round_s
-            waits = polite.submit(be_polite, first_seed, scene, until)
-            users = [
-                threads.submit(behave, habit, seed, scene, until)
-                for seed, habit in enumerate(habits, first_seed + 1)
-            ]
-            for steps_left, trouble in zip(range(len(troubles), 0, -1), troubles, strict=True):
-                watch_memory(until - round_s * steps_left / (len(troubles) + 1))
-                trouble()
-            while not all(user.done() for user in users):
-                watch_memory(time.time() + 0.1)
-            for found in (user.result() for user in users):
-                outcome.counts += found.counts
-                outcome.refusals += found.refusals
-                outcome.faults += found.faults
-            outcome.polite_s += waits.result()
+            users = [polite.submit(be_polite, first_seed, scene, until)]
+            for seed, habit in enumerate(habits, first_seed + 1):
+                users.append(threads.submit(behave, habit, seed, scene, until))
+            peak_gb = make_trouble(users, round_s, home, redis, services)
+            outcome.peak_gb = max(outcome.peak_gb, peak_gb)
+            for user in users:
+                outcome.add(user.result())
             outcome.check(_settles(services), "Requests hold memory after their users have left.")
             outcome.resting_gb.append(gigabytes(*services))
-
-        folders = {name: home / name for name in DISK_CAPS_GB} | {"uploads": home / "jobs/uploads"}
-        outcome.disk_gb = {name: disk_gb(folder) for name, folder in folders.items()}
+            for name in DISK_CAPS_GB:
+                size = disk_gb(home / ("jobs/uploads" if name == "uploads" else name))
+                outcome.disk_gb[name] = max(size, outcome.disk_gb.get(name, 0))
         with User(1, scene, 0) as user:
             outcome.check(user.finds_caching_at_work(), "Caching has not resumed.")
         lines = (line for server in services for line in server.log().splitlines())
@@ -256,7 +269,7 @@ def main(seconds: float) -> None:
     print("Disk, GB:", {name: round(size, 4) for name, size in outcome.disk_gb.items()})
     print(
         f"The polite user's {len(outcome.polite_s)} requests: median {median:.2f} s, 99% within "
-        f"{slow:.2f} s, slowest {slowest:.2f} s. A batch takes {outcome.batch_s:.2f} s."
+        f"{slow:.2f} s, slowest {slowest:.2f} s. A batch of 32 takes {outcome.batch_s:.2f} s."
     )
     print("Faults:", *Counter(outcome.faults).most_common(20) or ["none"], sep="\n  ")
     sys.exit(bool(outcome.faults))

@@ -36,6 +36,12 @@ from howdeep_proto.settings import Settings
 from howdeep_proto.signals import on_termination
 
 DRAIN_S = 120
+UVICORN_OPTIONS: dict[str, Any] = {
+    "http": ImpatientProtocol,
+    "ws": "none",
+    "access_log": False,
+    "timeout_graceful_shutdown": DRAIN_S,
+}
 IMAGE_MARK = Path("/etc/howdeep-image")
 """Made by the Dockerfile. Only there does a port that listens everywhere stay out of reach."""
 _NO_TELEMETRY: Any = {"auto_configure": False, "tracing": False, "metrics": False, "logs": False}
@@ -156,12 +162,4 @@ def run(app: FastAPI, host: str, port: int) -> None:
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     log.setLevel(logging.INFO)
     on_termination(signal.SIG_DFL)  # Raising, as commands do, would wait for the running work.
-    uvicorn.run(
-        app,
-        host=host,
-        port=port,
-        http=ImpatientProtocol,
-        ws="none",
-        access_log=False,
-        timeout_graceful_shutdown=DRAIN_S,
-    )
+    uvicorn.run(app, host=host, port=port, **UVICORN_OPTIONS)

@@ -16,8 +16,8 @@ from benchmarks.harness.processes import free_port
 from howdeep_proto import limits
 from howdeep_proto.limits import MEGABYTE
 from howdeep_proto.server.budget import HELD, claim_memory
-from howdeep_proto.server.sending import ImpatientProtocol, PartsResponse
-from howdeep_proto.server.serving import bare_app, service_app
+from howdeep_proto.server.sending import PartsResponse
+from howdeep_proto.server.serving import UVICORN_OPTIONS, bare_app, service_app
 from howdeep_proto.settings import Settings
 
 FORM = "Content-Type: multipart/form-data; boundary=b"
@@ -56,9 +56,7 @@ def port():
         patch.setattr(limits, "MAX_BODY_BYTES", 40 * MEGABYTE)
         patch.setattr(limits, "MAX_OPEN_BYTES", 64 * MEGABYTE)
         patch.setattr(limits, "KEPT_FOR_SMALL_REQUESTS_BYTES", 16 * MEGABYTE)
-        config = uvicorn.Config(
-            toy_app(), port=free_port(), http=ImpatientProtocol, ws="none", log_config=None
-        )
+        config = uvicorn.Config(toy_app(), port=free_port(), log_config=None, **UVICORN_OPTIONS)
         server = uvicorn.Server(config)
         thread = threading.Thread(target=server.run)
         thread.start()
