@@ -15,7 +15,7 @@ ORDINARY_PIXELS = _ORDINARY_BYTES // limits.MAX_DECODING_BYTES_PER_PIXEL
 """An image with no more never waits for a large one."""
 
 # malloc keeps freed blocks of up to 32 MB for the thread that had them. Larger ones it gives back.
-Image.core.set_block_size(64 * limits.MEGABYTE)
+Image.core.set_block_size(64 * limits.MEGABYTE)  # type: ignore[attr-defined]
 
 
 class Allowance:

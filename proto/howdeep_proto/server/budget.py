@@ -29,7 +29,7 @@ class Budget:
         self._held = 0
 
     def claim(self, owner: object, size: int) -> None:
-        """Adds to what `owner` holds, or refuses. Nobody waits while holding, so none deadlock."""
+        """Adds to what `owner` holds, or refuses. It never waits, so it cannot deadlock."""
         most_if_large = limits.MAX_OPEN_BYTES - limits.KEPT_FOR_SMALL_REQUESTS_BYTES
         with self._lock:
             if owner not in self._claims and len(self._claims) >= limits.MAX_OPEN_REQUESTS:
