@@ -8,7 +8,7 @@ from howdeep.commands.flags import Flattened, Port
 from howdeep.commands.terminal import print_table, stdout
 from howdeep.overwriting import refuse_to_replace
 from howdeep_proto.errors import InputError
-from howdeep_proto.files.outputs import new_file
+from howdeep_proto.files.outputs import new_files
 from howdeep_proto.options.experiment import ExportOptions, PageOptions, TaskOptions
 
 if TYPE_CHECKING:
@@ -135,8 +135,8 @@ def export(
     wanted = {path: table for path, table in named.items() if path}
     for path, table in wanted.items():
         refuse_to_replace(path, partial(_has_header, list(table.columns)))
-    for path, table in wanted.items():
-        with new_file(path) as draft:
+    with new_files(list(wanted)) as drafts:
+        for table, draft in zip(wanted.values(), drafts, strict=True):
             write_csv(table, draft)
 
     stdout.print(f"Wrote {len(tables.trials):,} trials to {out}.")

@@ -4,7 +4,7 @@ import json
 import os
 import shutil
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from howdeep_proto.errors import ConflictError, InputError
@@ -20,6 +20,18 @@ def new_file(target: Path) -> Iterator[Path]:
     with scratch_folder(target.parent) as scratch:
         yield scratch / target.name
         replace_file(scratch / target.name, target)
+
+
+@contextmanager
+def new_files(targets: Sequence[Path]) -> Iterator[list[Path]]:
+    """Like `new_file`. If one of them is in use, none is replaced."""
+    with ExitStack() as stack:
+        yield [stack.enter_context(new_file(target)) for target in targets]
+        for target in filter(Path.exists, targets):
+            try:
+                target.open("r+b").close()
+            except PermissionError as error:
+                raise _in_use(target) from error
 
 
 def check_is_no_folder(target: Path) -> None:

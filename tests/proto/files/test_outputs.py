@@ -10,7 +10,7 @@ from threading import Barrier
 import pytest
 
 from howdeep_proto.errors import ConflictError
-from howdeep_proto.files.outputs import new_file, new_folder
+from howdeep_proto.files.outputs import new_file, new_files, new_folder
 from howdeep_proto.files.scratch import remove_abandoned, scratch_folder
 
 NAMES = ["marker", "a.csv", "b.csv", "figures/a.svg", "figures/b.svg"]
@@ -66,6 +66,21 @@ def test_a_file_that_is_open_on_windows_changes_nothing(out, opened, monkeypatch
         write(out, "later")
     with pytest.raises(ConflictError, match=f"{opened}.*Excel"), new_file(out / opened) as draft:
         draft.write_text("later")
+    assert texts(out) == before
+
+
+def test_one_open_file_keeps_the_others_of_its_set_too(out, monkeypatch):
+    before, open_file = texts(out), Path.open
+
+    def refusing(path, mode="r", *rest, **options):
+        if (path, mode) == (out / "a.csv", "r+b"):
+            raise PermissionError
+        return open_file(path, mode, *rest, **options)
+
+    monkeypatch.setattr(Path, "open", refusing)
+    with pytest.raises(ConflictError), new_files([out / "a.csv", out / "b.csv"]) as drafts:
+        for draft in drafts:
+            draft.write_text("later")
     assert texts(out) == before
 
 

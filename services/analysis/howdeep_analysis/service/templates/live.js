@@ -1,4 +1,4 @@
-// While <main> is marked data-live, keeps it as the service would send it now.
+// While <main> has data-live, fetches it again after that many seconds.
 
 async function freshPage() {
   // Not location.href: fetch refuses an address that holds a password.
@@ -11,8 +11,9 @@ async function freshPage() {
 
 async function keepLive() {
   let shown = document.querySelector("main").outerHTML;
-  while (document.querySelector("main[data-live]")) {
-    await new Promise((resolve) => setTimeout(resolve, 1000));
+  let seconds;
+  while ((seconds = document.querySelector("main").dataset.live)) {
+    await new Promise((resolve) => setTimeout(resolve, 1000 * seconds));
     const isTextSelected = !getSelection().isCollapsed;
     if (document.hidden || isTextSelected) continue;
     const page = await freshPage().catch(() => null);
