@@ -81,10 +81,15 @@ def test_a_rerun_fetches_and_decodes_nothing(score, source, monkeypatch):
     first = score()
     weak, strong = (layer.readout.accuracy for layer in first.layers)
     assert weak < 0.8 < strong and not first.notes
-    monkeypatch.delattr(leakage, "decode")
+    monkeypatch.delattr("howdeep_analysis.scoring.descriptions.decoded")
     np.testing.assert_array_equal(all_scores(score()), all_scores(first))
     score(spec={"layers": "strong"})
     assert source.passes == [(("weak", "strong"), 40)]
+
+
+def test_no_appearance_is_taken_where_no_family_is_looked_for(score, monkeypatch):
+    monkeypatch.delattr(leakage, "appearance")
+    assert score(group_pattern="none").layers
 
 
 def test_whatever_changes_the_scores_misses(score, source, stimuli, tmp_path):
