@@ -1,17 +1,21 @@
 import io
-from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import ExitStack
 
 import numpy as np
 import pytest
 from PIL import Image
 
 from benchmarks.harness.photos import new_photos
+from howdeep_extractor.extractor import Extractor
 from howdeep_extractor.scheduling import decoders
+from howdeep_proto.contract.uploads import Upload
+from howdeep_proto.errors import TooLargeError
 from howdeep_proto.images.decoding_memory import room_for
 from howdeep_proto.images.pixels import unnamed_input
 from howdeep_proto.limits import MAX_LARGE_DECODING_BYTES
-from howdeep_proto.options.features import InputFormat, Preprocessing
+from howdeep_proto.options.features import FeatureSpec, InputFormat, Preprocessing
 from howdeep_proto.parallel import CORES
+from howdeep_proto.settings import Settings
 
 OPTIONS, FORMAT = Preprocessing(fit="pad", grey=True), InputFormat(size=64)
 
@@ -27,7 +31,8 @@ def pool():
 def test_workers_give_the_same_pixels_and_leave_the_rest_to_their_parent(pool, monkeypatch):
     Image.new("RGB", (2000, 1100), "red").save(large := io.BytesIO(), "PNG")
     files = [*new_photos(20, 48), b"no image", large.getvalue()]
-    expected = {i: unnamed_input(it, OPTIONS, FORMAT) for i, it in enumerate(files) if i != 20}
+    expected = {i: unnamed_input(it, OPTIONS, FORMAT) for i, it in enumerate(files[:20])}
+    files.append(expected.setdefault(22, expected[3]))
     decoded_here = []
     monkeypatch.setattr(
         decoders,
@@ -38,11 +43,12 @@ def test_workers_give_the_same_pixels_and_leave_the_rest_to_their_parent(pool, m
     def check():
         decoded_here.clear()
         pixels, faults = pool.decode(files, OPTIONS, FORMAT, for_gpu=True)
-        assert [*faults] == [20] and "can't be decoded" in faults[20].reason
+        assert [*faults] == [20, 21] and "can't be decoded" in faults[20].reason
+        assert faults[21].kind is TooLargeError
         np.testing.assert_array_equal(pixels[[*expected]], [*expected.values()])
 
     check()
-    assert set(decoded_here) == set(files[20:])
+    assert set(decoded_here) == set(files[20:22])
     for worker in pool._idle.queue:
         if worker._process:
             worker._process.kill()
@@ -50,11 +56,18 @@ def test_workers_give_the_same_pixels_and_leave_the_rest_to_their_parent(pool, m
     assert len(decoded_here) > 2
 
 
-def test_large_images_that_wait_for_memory_hold_up_no_small_one(pool):
-    Image.new("L", (2000, 1100)).save(large := io.BytesIO(), "PNG")
-    with ThreadPoolExecutor() as requests, room_for(MAX_LARGE_DECODING_BYTES):
-        waiting = requests.submit(pool.decode, [large.getvalue()] * CORES, OPTIONS, FORMAT, False)
-        assert not wait([waiting], 0.2).done
-        small = requests.submit(pool.decode, new_photos(1, 48), OPTIONS, FORMAT, False)
-        assert small.result(30)[1] == {}
-    assert waiting.result()[1] == {}
+def test_large_images_hold_up_no_lane_and_give_their_own_rows():
+    files = []
+    for level in range(4 * CORES):
+        Image.new("L", (2000, 1100), level).save(file := io.BytesIO(), "PNG")
+        files.append(file.getvalue())
+    large, small = ([Upload.of("", it.__bytes__) for it in some] for some in (files, new_photos(1)))
+    extractor = Extractor(Settings(cache_gb=0, device="cpu"))
+    spec = extractor.resolve(FeatureSpec(model="pixels", units="mean"))
+    with ExitStack() as stack:
+        with room_for(MAX_LARGE_DECODING_BYTES):  # No large image can be decoded meanwhile.
+            waiting = stack.enter_context(extractor.start(large, spec, False))
+            stack.enter_context(extractor.start(small, spec, False)).ready.result(30)
+            assert not waiting.ready.done()
+        levels = waiting.result().features["pixels"][:, 0] * 255
+    np.testing.assert_allclose(levels, range(4 * CORES), atol=1e-3)

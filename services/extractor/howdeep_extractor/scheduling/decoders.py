@@ -10,17 +10,18 @@ import os
 import pickle
 import subprocess
 import sys
-from collections.abc import Sequence
+import threading
+from collections import deque
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import cache, partial
+from functools import cache
 from queue import LifoQueue
 from typing import Any
 
 import numpy as np
 
 from howdeep_extractor.scheduling import decoder_process
-from howdeep_proto.errors import TooLargeError
 from howdeep_proto.images.decoding_memory import ORDINARY_PIXELS
 from howdeep_proto.images.pixels import BadImage, Pixels, unnamed_input
 from howdeep_proto.limits import MAX_IMAGE_PIXELS
@@ -76,19 +77,29 @@ class Decoders:
     def __init__(self) -> None:
         self._threads = ThreadPoolExecutor(CORES, "howdeep-decoder")
         # Large images take long and wait for memory, so they must not fill the others' threads.
-        self._threads_for_large = ThreadPoolExecutor(CORES, "howdeep-large-decoder")
+        self.threads_for_large = ThreadPoolExecutor(CORES, "howdeep-large-decoder")
         self._idle: LifoQueue[_Worker] = LifoQueue()
         for _ in range(_WORKERS):
             self._idle.put(_Worker())
 
     def decode(
-        self, files: Sequence[bytes], options: Preprocessing, format: InputFormat, for_gpu: bool
+        self,
+        files: Sequence[bytes | Pixels],
+        options: Preprocessing,
+        format: InputFormat,
+        for_gpu: bool,
     ) -> tuple[Pixels, dict[int, BadImage]]:
-        """(files, size, size, 3), and by position what is wrong with those that gave no pixels."""
+        """(files, size, size, 3), and by position what is wrong with those that gave no pixels.
+
+        A large image is refused as too large. It comes back decoded, by way of `LargeImages`.
+        """
         pixels = np.empty((len(files), format.size, format.size, 3), np.uint8)
         left: Sequence[int] = range(len(files))
         if for_gpu and len(files) >= _LEAST_FOR_WORKERS:
-            small = [data if len(data) <= _LARGEST_FILE_FOR_WORKERS else b"" for data in files]
+            small = [
+                it if isinstance(it, bytes) and len(it) <= _LARGEST_FILE_FOR_WORKERS else b""
+                for it in files
+            ]
 
             def in_a_worker(start: int) -> list[bool]:
                 part, worker = slice(start, start + _IMAGES_PER_PART), self._idle.get()
@@ -100,18 +111,58 @@ class Decoders:
             parts = self._threads.map(in_a_worker, range(0, len(files), _IMAGES_PER_PART))
             left = np.flatnonzero(~np.concatenate([*parts])).tolist()
 
-        def here(position: int, most_pixels: int = MAX_IMAGE_PIXELS) -> BadImage | None:
-            try:
-                pixels[position] = unnamed_input(files[position], options, format, most_pixels)
-            except BadImage as fault:
-                return BadImage(fault.reason, fault.kind)  # The traceback would keep the pixels.
+        def here(position: int) -> BadImage | None:
+            image = files[position]
+            if isinstance(image, bytes):
+                found = decode_one(image, options, format, ORDINARY_PIXELS)
+                if isinstance(found, BadImage):
+                    return found
+                image = found
+            pixels[position] = image
             return None
 
-        first_tries = self._threads.map(partial(here, most_pixels=ORDINARY_PIXELS), left)
-        faults = dict(zip(left, first_tries, strict=True))
-        large = [at for at, fault in faults.items() if fault and fault.kind is TooLargeError]
-        faults.update(zip(large, self._threads_for_large.map(here, large), strict=True))
-        return pixels, {position: fault for position, fault in faults.items() if fault}
+        faults = zip(left, self._threads.map(here, left), strict=True)
+        return pixels, {position: fault for position, fault in faults if fault}
+
+
+class LargeImages:
+    """One request's images that take too long for a lane to wait. Requests take turns."""
+
+    def __init__(self) -> None:
+        self._waiting: deque[Callable[[], None]] = deque()
+        self._lock, self._under_way = threading.Lock(), 0
+
+    def add(self, decode: Callable[[], None]) -> None:
+        with self._lock:
+            self._waiting.append(decode)
+            if self._under_way < CORES:
+                self._under_way += 1
+                self._queue_next()
+
+    def withdraw(self) -> None:
+        with self._lock:
+            self._waiting.clear()
+
+    def _queue_next(self) -> None:
+        decoders_of(os.getpid()).threads_for_large.submit(self._decode_next)
+
+    def _decode_next(self) -> None:
+        with self._lock:
+            if not self._waiting:
+                self._under_way -= 1
+                return
+            decode = self._waiting.popleft()
+        decode()
+        self._queue_next()
+
+
+def decode_one(
+    data: bytes, options: Preprocessing, format: InputFormat, most_pixels: int = MAX_IMAGE_PIXELS
+) -> Pixels | BadImage:
+    try:
+        return unnamed_input(data, options, format, most_pixels)
+    except BadImage as fault:
+        return BadImage(fault.reason, fault.kind)  # The traceback would keep the pixels.
 
 
 @cache

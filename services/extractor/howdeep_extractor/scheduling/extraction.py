@@ -1,6 +1,7 @@
 """One request under way: what the cache has, what is being computed, and the reply."""
 
 import threading
+from collections.abc import Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -14,11 +15,13 @@ from howdeep_extractor.cache.feature_cache import Cache, setup_name, tap_name
 from howdeep_extractor.engines.engine import Engine
 from howdeep_extractor.models.networks import Network
 from howdeep_extractor.scheduling.batcher import Work
-from howdeep_extractor.scheduling.runner import Recipe, Row, Runner
+from howdeep_extractor.scheduling.decoders import LargeImages, decode_one
+from howdeep_extractor.scheduling.runner import PendingImage, Recipe, Row, Runner
 from howdeep_proto.contract.features import Failure, FeatureBatch, ModelInfo, Provenance
 from howdeep_proto.contract.sampling import Tap
 from howdeep_proto.contract.uploads import Upload
-from howdeep_proto.images.pixels import DECODER_VERSION, BadImage
+from howdeep_proto.errors import TooLargeError
+from howdeep_proto.images.pixels import DECODER_VERSION, BadImage, Pixels
 from howdeep_proto.limits import MAX_BATCH_BYTES
 from howdeep_proto.options.features import Preprocessing
 
@@ -104,33 +107,55 @@ class Extraction:
         self._faults: dict[int, BaseException] = {}
         self.ready: Future[None] = Future()
         self.ready.set_running_or_notify_cancel()  # So that a waiter who leaves can't cancel it.
-        if misses:
-            recipe = Recipe(cache, setup, self._lacked, spec.preprocessing, taps)
-            self._submit(misses, recipe, runner.engine.batch_size)
-        else:
-            self.ready.set_result(None)
-
-    def _submit(self, places: list[int], recipe: Recipe, batch_size: int) -> None:
-        for tap in recipe.taps:
+        self._recipe = Recipe(cache, setup, self._lacked, spec.preprocessing, taps)
+        fitting = MAX_BATCH_BYTES // max(1, 4 * sum(tap.width for tap in taps))
+        self._batch_size = max(1, min(runner.engine.batch_size, fitting))
+        self._large = LargeImages()
+        for tap in taps:
             if isinstance(tap.units, int):
                 tap.indices()  # Drawn now, while no lane waits for it.
-        fitting = MAX_BATCH_BYTES // (4 * sum(tap.width for tap in recipe.taps))
-        uploads = [self._uploads[place] for place in places]
-        wanted = [Work((upload.sha256, recipe), recipe, upload) for upload in uploads]
-        shared = self._batcher.submit(self, wanted, max(1, min(batch_size, fitting)))
-        for place, work in zip(places, shared, strict=True):
-            work.result.add_done_callback(partial(self._receive, place))
+        self._submit({i: uploads[i].data or b"" for i in misses})
+        if not misses:
+            self.ready.set_result(None)
 
-    def _receive(self, place: int, outcome: Future[Row]) -> None:
+    def _submit(self, images: Mapping[int, bytes | Pixels]) -> None:
+        """By their places in the request."""
+        wanted = []
+        for place, data in images.items():
+            image = PendingImage(self._uploads[place].sha256, data)
+            key = image.sha256, self._recipe, isinstance(data, bytes)
+            wanted.append(Work(key, self._recipe, image))
+        shared = self._batcher.submit(self, wanted, self._batch_size)
+        for place, work in zip(images, shared, strict=True):
+            work.result.add_done_callback(partial(self._computed, place))
+
+    def _computed(self, place: int, result: Future[Row]) -> None:
+        fault = result.exception()
+        if isinstance(fault, BadImage) and fault.kind is TooLargeError:
+            self._large.add(partial(self._decode_large, place))
+        else:
+            self._receive(place, fault or result.result())
+
+    def _decode_large(self, place: int) -> None:
+        data, format = self._uploads[place].data or b"", self._spec.network.outline.input
+        try:
+            found = decode_one(data, self._spec.preprocessing, format)
+        except Exception as error:  # Nobody else would hear of it.
+            return self._receive(place, error)
+        if isinstance(found, BadImage):
+            return self._receive(place, found)
+        self._submit({place: found})
+
+    def _receive(self, place: int, outcome: Row | BaseException) -> None:
         with self._lock:
-            if fault := outcome.exception():
-                self._faults[place] = fault
+            if isinstance(outcome, BaseException):
+                self._faults[place] = outcome
             else:
-                self._arrived.append((place, row := outcome.result()))
-                if row.position == len(row.arrays[0]) - 1:
+                self._arrived.append((place, outcome))
+                if outcome.position == len(outcome.arrays[0]) - 1:
                     self._copy_arrived()  # Now, as a row keeps its whole batch in memory.
             self._awaited -= 1
-            is_fatal = fault and not self._skip_bad
+            is_fatal = self._faults and not self._skip_bad
             if (is_fatal or not self._awaited) and not self.ready.done():
                 self.ready.set_result(None)
 
@@ -183,6 +208,7 @@ class Extraction:
 
     def close(self) -> None:
         self._batcher.withdraw(self)
+        self._large.withdraw()
 
 
 def _run_of(computed: tuple[int, tuple[int, Row]]) -> tuple[int, int, int]:

@@ -14,7 +14,7 @@ from howdeep_extractor.scheduling.batcher import Batcher, Work
 from howdeep_extractor.scheduling.decoders import decoders_of
 from howdeep_proto.arrays import Floats
 from howdeep_proto.contract.sampling import Tap
-from howdeep_proto.images.pixels import BadImage
+from howdeep_proto.images.pixels import BadImage, Pixels
 from howdeep_proto.options.features import InputFormat, Preprocessing
 
 
@@ -29,6 +29,13 @@ class Recipe:
     taps: tuple[Tap, ...] = field(compare=False)
 
 
+class PendingImage(NamedTuple):
+    """It has no name: requests that share an image each know it by their own."""
+
+    sha256: str
+    data: bytes | Pixels
+
+
 class Row(NamedTuple):
     """An image's place in the arrays of its batch, one for each tap."""
 
@@ -37,7 +44,7 @@ class Row(NamedTuple):
 
 
 class Runner:
-    """Its work has a Recipe for a group and an Upload for a payload, and gives a Row."""
+    """Its work has a Recipe for a group and a PendingImage for a payload, and gives a Row."""
 
     def __init__(self, engine: Engine, input: InputFormat) -> None:
         self.engine = engine
