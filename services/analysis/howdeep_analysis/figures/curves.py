@@ -182,7 +182,7 @@ def depth_shifts(found: DepthShifts, canvas: Canvas) -> None:
     row_height = 1.1 * height_of(names or [""])
     axes = canvas.open(width, 0.85 + row_height * min(len(shifts), _MOST_NAMED_SHIFTS))
     legend: Legend = []
-    for name, is_evident, tint in (("evident", True, *colours(1)), ("not evident", False, GREY)):
+    for name, is_evident, tint in (("evident", True, colours(1)[0]), ("not evident", False, GREY)):
         if rows := [row for row, shift in enumerate(shifts) if shift.is_evident == is_evident]:
             value, low, high = _numbers([shifts[row].difference for row in rows])
             axes.hlines(rows, low, high, color=tint, linewidth=0.8)

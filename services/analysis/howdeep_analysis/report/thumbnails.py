@@ -82,7 +82,7 @@ def disagreements(ease: Doubles, model: Doubles, is_share: bool) -> dict[Side, I
         people, sure = ease - 0.5, 0.0
     else:
         ranks = pd.Series(ease).rank()
-        people, sure = (ranks - ranks.mean()).to_numpy(), max(0.0, float(np.median(model)))
+        people, sure = np.asarray(ranks - ranks.mean(), float), max(0.0, float(np.median(model)))
     order = np.argsort(people * model, kind="stable")
     return {
         "people": order[((people > 0) & (model < 0))[order]],
