@@ -27,7 +27,7 @@ KEY_TO_LAYERS = (
     "p-value. A tied layer may be the best one, as no other clearly beats it."
 )
 
-_SHARED_FIGURES = ("accuracy", "agreement", "paper", "rt", "disagreements")
+_SHARED_FIGURES = ("accuracy", "agreement", "polynomials", "rt", "disagreements")
 _MODEL_FIGURES = ("layers", "measures", "scores", "confusions", "conditions", "groups", "shifts")
 
 # Table -> its text columns, and the numbers that are read back from it.

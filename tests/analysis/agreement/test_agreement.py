@@ -294,3 +294,6 @@ def test_a_condition_with_few_people_is_treated_as_a_study_of_that_size():
     assert result.conditions[1].verdicts == alone.verdicts
     assert result.conditions[1].notes == alone.notes[1:] and not result.conditions[0].notes
     assert result.notes[-1].startswith("In the condition 'b', 3 participants say little")
+    trials = pd.concat([trials, few.assign(condition="c")])
+    [_, note] = with_notes(measure(trials, net=[GOOD]), trials).notes
+    assert note.startswith("In the conditions 'b' and 'c', 3 participants")

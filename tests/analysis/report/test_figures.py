@@ -51,7 +51,9 @@ def test_lines_join_the_points_and_only_the_papers_figure_has_a_fit(drawn, crowd
         lines = [line for axes in drawn[kind].axes for line in axes.lines]
         assert lines[0].get_linestyle() == "-"
         assert max(len(line.get_xdata()) for line in lines) == len(LAYERS[0])
-    for axes, name, degree in zip(drawn["paper"].axes, ("accuracy", "rho"), (2, 3), strict=True):
+    for axes, name, degree in zip(
+        drawn["polynomials"].axes, ("accuracy", "rho"), (2, 3), strict=True
+    ):
         x, y = axes.lines[1].get_data()
         fit = np.polyfit(column(crowded, "depth"), column(crowded, name), degree)
         assert y == pytest.approx(np.polyval(fit, x))
@@ -69,7 +71,7 @@ def test_every_model_has_its_band(drawn, crowded):
     [
         ("accuracy", MODELS),
         ("agreement", MODELS),
-        ("paper", MODELS),
+        ("polynomials", MODELS),
         ("layers", LAYERS[0]),
         ("scores", LAYERS[0]),
         ("confusions", LAYERS[0] + CLASSES),

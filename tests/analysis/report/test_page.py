@@ -3,7 +3,6 @@
 import io
 import re
 import subprocess
-from collections import Counter
 
 import numpy as np
 import pytest
@@ -16,7 +15,6 @@ from tests.analysis.report.crowded import CONDITIONS, MODELS
 
 # The first model's colour, and the ground that it is drawn on.
 BLUE, WHITE = (0, 114, 178), (255, 255, 255)
-NUMBER = re.compile(r"-?\d+\.\d+")
 
 
 @pytest.fixture(scope="module")
@@ -49,6 +47,10 @@ def visit(page, analysis, width=1280):
 
 def texts(page, selector):
     return page.evaluate(f"[...document.querySelectorAll({selector!r})].map(it => it.textContent)")
+
+
+def numbers_in(text):
+    return "".join(f"{number};" for number in re.findall(r"-?\d+\.\d+", text))
 
 
 def assert_a_figure_shows_on_a_dark_page(page):
@@ -89,8 +91,12 @@ def test_a4_has_every_number_whole_and_all_that_is_folded(page, crowded):
     pdf = page.pdf(format="A4")
     done = subprocess.run([program("pdftotext"), "-raw", "-", "-"], input=pdf, capture_output=True)
     printed = done.stdout.decode()
-    shown = Counter(NUMBER.findall(" ".join(texts(page, "td"))))
-    assert shown.total() > 400 and not shown - Counter(NUMBER.findall(printed))
+    rows = page.evaluate(
+        "[...document.querySelectorAll('.scroll tr')]"
+        ".map(row => [...row.querySelectorAll('td')].map(cell => cell.textContent).join(' '))"
+    )
+    on_paper = numbers_in(printed)
+    assert len(rows) > 100 and not [row for row in rows if numbers_in(row) not in on_paper]
     assert "--fold-seed" in printed and crowded.results["stimuli"]["sha256"] in "".join(
         printed.split()
     )

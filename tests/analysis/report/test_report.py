@@ -77,7 +77,7 @@ def test_names_stay_text_in_figures_tables_and_markdown(hostile):
 
 def test_figures_come_in_three_formats_at_journal_size(finished):
     figures = finished.folder / "figures"
-    kinds = ["accuracy", "agreement", "paper", "rt", "disagreements"]
+    kinds = ["accuracy", "agreement", "polynomials", "rt", "disagreements"]
     kinds += [f"{kind}-pixels" for kind in ("layers", "measures", "scores")]
     assert set(contents(figures)) == {f"{k}.{e}" for k in kinds for e in ("svg", "pdf", "png")}
     for kind in kinds:

@@ -24,7 +24,7 @@ def plan_figures(
     plans: dict[tuple[str, str], Callable[[Canvas], None]] = {
         ("accuracy", ""): partial(curves.by_depth, table, "accuracy", accuracy, chance, words),
         ("agreement", ""): partial(curves.by_depth, table, "rho", ceiling, 0, words),
-        ("paper", ""): partial(
+        ("polynomials", ""): partial(
             curves.as_in_the_paper, table, {"accuracy": accuracy, "rho": ceiling}, words
         ),
     }

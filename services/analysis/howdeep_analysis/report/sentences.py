@@ -7,7 +7,7 @@ from howdeep_analysis.agreement.results import Agreement, ConditionAgreement, Es
 from howdeep_analysis.results import Role
 from howdeep_analysis.scoring.split import Split
 from howdeep_analysis.simulation.observers import SIMULATED
-from howdeep_analysis.wording import Wording
+from howdeep_analysis.wording import Wording, joined
 from howdeep_proto.errors import listing
 from howdeep_proto.task import TARGET
 
@@ -108,12 +108,9 @@ def with_notes(agreement: Agreement, trials: pd.DataFrame) -> Agreement:
     conditions = tuple(
         it.model_copy(update={"notes": tuple(_on_few_people(it))}) for it in agreement.conditions
     )
-    notes += [
-        f"In the condition {it.condition!r}, {note}"
-        for it in conditions
-        for note in it.notes
-        if note not in notes
-    ]
+    for note in dict.fromkeys(note for it in conditions for note in it.notes if note not in notes):
+        names = [repr(it.condition) for it in conditions if note in it.notes]
+        notes.append(f"In the condition{'s' * (len(names) > 1)} {joined(names)}, {note}")
     return agreement.model_copy(update={"notes": tuple(notes), "conditions": conditions})
 
 
