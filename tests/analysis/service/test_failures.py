@@ -15,7 +15,14 @@ import httpx
 import psutil
 import pytest
 
-from benchmarks.harness.processes import HOWDEEP, Server, free_port, missing, program, service
+from benchmarks.harness.processes import (
+    HOWDEEP,
+    Server,
+    free_port,
+    missing,
+    nginx,
+    service,
+)
 from howdeep import HowdeepError, analyze
 from howdeep.remote.connection import Connection
 from howdeep.remote.extractor import RemoteExtractor
@@ -172,20 +179,6 @@ def postgres():
                 yield it
             finally:
                 it.kill(signal.SIGQUIT)
-
-
-def nginx(servers, folder):
-    port = free_port()
-    folder.mkdir()
-    upstreams = "".join(f"server 127.0.0.1:{server.port} max_fails=0;" for server in servers)
-    scratch = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
-    (folder / "nginx.conf").write_text(
-        f"daemon off; master_process off; pid nginx.pid; events {{}} http {{ access_log off;"
-        f"{''.join(f'{name}_temp_path {name};' for name in scratch)} upstream all {{ {upstreams} }}"
-        f"server {{ listen 127.0.0.1:{port}; client_max_body_size 512m;"
-        "location / { proxy_pass http://all; proxy_set_header Host $http_host; } } }"
-    )
-    return Server([program("nginx"), "-e", "stderr", "-p", folder, "-c", "nginx.conf"], port)
 
 
 def test_two_extractors_and_two_workers_lose_one_of_each(lab, redis, tmp_path):
