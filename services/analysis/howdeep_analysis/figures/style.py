@@ -67,7 +67,7 @@ _WORD = re.compile(r".{1,16}?(?:[ _/]|\b-|\.(?!\d)|$)|.{16}")
 """What stays on one line: up to a separator that is not part of a number."""
 _LEGEND_KEY = 0.45
 """The inches that an entry takes besides its text."""
-LINE_HEIGHT = 0.12
+_LINE_HEIGHT = 0.12
 """In inches."""
 
 
@@ -174,7 +174,7 @@ def width_of(text: str, size: str = "medium") -> float:
 
 def height_of(labels: Iterable[str]) -> float:
     """Of the tallest, in inches."""
-    return LINE_HEIGHT * max(text.count("\n") + 1 for text in labels)
+    return _LINE_HEIGHT * max(text.count("\n") + 1 for text in labels)
 
 
 def _printable(text: str) -> str:

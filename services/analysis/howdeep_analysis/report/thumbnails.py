@@ -35,7 +35,8 @@ def galleries(
     runs = {run.spec.model: run for run in scored if run.role is Role.MODEL}
     made = []
     for verdict in agreement.verdicts:
-        run, wanted = runs[verdict.model], {verdict.last, verdict.has_peak and verdict.peak}
+        run = runs[verdict.model]
+        wanted = {verdict.peak, verdict.last} if verdict.has_peak else {verdict.last}
         for it in scored[run].layers:
             if it.layer.name in wanted:
                 scores, question = it.readout.scores, agreement.question
