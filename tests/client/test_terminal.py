@@ -24,6 +24,7 @@ class Terminal:
             file=self._written,
             width=80,
             force_terminal=True,
+            highlight=False,
             color_system="standard",
             get_time=lambda: self.seconds,
             _environ={},
