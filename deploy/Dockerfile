@@ -1,5 +1,5 @@
 # One image for both services. Build it from the repository's root:
-#   docker build -f deploy/Dockerfile -t howdeep:0.1.0 .
+#   docker build -f deploy/Dockerfile -t howdeep:0.2.0 .
 # CUDA's libraries come with torch's wheel, so the host needs only NVIDIA's driver and toolkit.
 FROM python:3.11.13-slim-bookworm
 

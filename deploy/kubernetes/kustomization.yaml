@@ -9,4 +9,4 @@ resources:
   - postgres.yaml
 images:
   - name: howdeep # Add `newName` with the registry to which you pushed it.
-    newTag: 0.1.0
+    newTag: 0.2.0
