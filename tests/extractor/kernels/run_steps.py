@@ -1,6 +1,6 @@
 """Runs the cases in a file with vectors of a given width, which is fixed once Numba has compiled.
 
-python run_steps.py BLOCK CASES RESULTS
+python run_steps.py LANES CASES RESULTS
 """
 
 import pickle
@@ -11,7 +11,8 @@ import numpy as np
 
 from howdeep_extractor.kernels import vectors
 
-vectors.BLOCK = int(sys.argv[1])
+vectors.LANES = int(sys.argv[1])
+vectors.BLOCK = vectors.BLOCK_BY_LANES[vectors.LANES]
 
 from howdeep_extractor.kernels.steps import prepare  # noqa: E402
 

@@ -19,13 +19,13 @@ from howdeep_extractor.kernels.steps import prepare
 from howdeep_extractor.models.chains import Conv, Dense, Pool
 from tests.extractor.pictures import relative_error
 
-# Step, images, input channels and side. Tiles hang over the edge by 0 to 3 positions, and groups of
+# Step, images, input channels and side. Tiles fit the map or hang over its edge, and groups of
 # tiles span images and end short.
 CASES = [
     (Conv("x", (), 64), 2, 3, 20),
     (Conv("x", (), 128, kernel=11, stride=4, padding=2), 2, 3, 36),
     (Conv("x", (), 64), 1, 64, 28),
-    (Conv("x", (), 128), 3, 64, 14),
+    (Conv("x", (), 128), 5, 64, 22),
     (Conv("x", (), 384), 7, 192, 13),
     (Conv("x", (), 64), 1, 16, 3),
     (Conv("x", (), 192, kernel=5, padding=2), 2, 64, 27),
@@ -57,19 +57,19 @@ WITHOUT_AVX512 = vectors.FEATURES.replace("+avx512", "-avx512")
 
 
 @pytest.mark.parametrize(
-    ("block", "processor"),
+    ("lanes", "processor"),
     [
-        pytest.param(64, {}, id="AVX-512's blocks, in this processor's registers"),
-        pytest.param(16, {"NUMBA_CPU_FEATURES": WITHOUT_AVX512}, id="AVX2"),
-        pytest.param(16, {"NUMBA_CPU_NAME": "generic"}, id="registers of four, like NEON's"),
+        pytest.param(16, {}, id="AVX-512's vectors, in this processor's registers"),
+        pytest.param(8, {"NUMBA_CPU_FEATURES": WITHOUT_AVX512}, id="AVX2"),
+        pytest.param(4, {"NUMBA_CPU_NAME": "generic"}, id="registers of four, like NEON's"),
     ],
 )
-def test_each_width_matches_plain_torch_and_stays_in_bounds(block, processor, tmp_path):
+def test_each_width_matches_plain_torch_and_stays_in_bounds(lanes, processor, tmp_path):
     cases = [(case[0], *with_torch(*case)) for case in CASES]
     given = [(step, weights, maps, out.shape) for step, weights, maps, out in cases]
     one_image_too_many = *given[2][:3], (2, 28, 28, 64)
     (tmp_path / "cases").write_bytes(pickle.dumps([*given, one_image_too_many]))
-    program = [sys.executable, Path(__file__).with_name("run_steps.py"), str(block)]
+    program = [sys.executable, Path(__file__).with_name("run_steps.py"), str(lanes)]
     environment = os.environ | processor | {"NUMBA_BOUNDSCHECK": "1"}
     subprocess.run([*program, "cases", "results"], cwd=tmp_path, env=environment, check=True)
     *results, refusal = pickle.loads((tmp_path / "results").read_bytes())

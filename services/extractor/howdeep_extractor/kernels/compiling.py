@@ -54,7 +54,7 @@ def _cache_folder() -> Path:
     key = key_of(
         [file.read_text("utf-8") for file in sorted(Path(__file__).parent.glob("*.py"))],
         [numba.__version__, llvmlite.__version__, config.BOUNDSCHECK],
-        [vectors.PROCESSOR, vectors.FEATURES, vectors.BLOCK],
+        [vectors.PROCESSOR, vectors.FEATURES, vectors.LANES],
     )
     root = Path(config.CACHE_DIR or user_cache_path("howdeep", appauthor=False))
     return root / "kernels" / key[:16]

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from howdeep_extractor.kernels.compiling import inlined
-from howdeep_extractor.kernels.vectors import BLOCK, LINE
+from howdeep_extractor.kernels.vectors import BLOCK, LINE, prefetch
 from howdeep_proto.arrays import Floats
 
 ROWS = 6
@@ -19,13 +19,15 @@ Six = tuple[Vector, ...]
 
 
 @inlined
-def add_products(sums: Six, rows: Floats, panel: Vectors) -> Six:
+def add_products(sums: Six, rows: Floats, panel: Vectors, ahead: int = 0, pace: int = 0) -> Six:
     """`sums` + the first six `rows` (6, depth) @ `panel` (depth, 1).
 
-    The sums stay in registers, and each vector that is read serves six rows.
+    The sums stay in registers, and each vector that is read serves six rows. Meanwhile the cache
+    fetches what lies `ahead` bytes from the panel's start, `pace` bytes for each step in depth.
     """
     a, b, c, d, e, f = sums
     for k in range(len(panel)):
+        prefetch(panel, ahead + k * pace)
         vector = panel[k, 0]
         a = a + rows[0, k] * vector
         b = b + rows[1, k] * vector
@@ -39,11 +41,6 @@ def add_products(sums: Six, rows: Floats, panel: Vectors) -> Six:
 @inlined
 def six_of(vector: Vector) -> Six:
     return vector, vector, vector, vector, vector, vector
-
-
-@inlined
-def read_six(vectors: Vectors) -> Six:
-    return vectors[0], vectors[1], vectors[2], vectors[3], vectors[4], vectors[5]
 
 
 @inlined

@@ -19,7 +19,10 @@ FEATURES: str = get_host_cpu_features() if config.CPU_FEATURES is None else conf
 
 LINE = 16
 """The floats in a cache line."""
-BLOCK = 64 if "+avx512f" in FEATURES else 16
+LANES = 16 if "+avx512f" in FEATURES else 8 if "+avx" in FEATURES else 4
+"""The floats in a register."""
+BLOCK_BY_LANES = {16: 64, 8: 16, 4: 16}
+BLOCK = BLOCK_BY_LANES[LANES]
 """The widest vector of which six fit in the registers with room to spare.
 
 They take 24 of AVX-512's 32 registers, 12 of AVX2's 16, and 24 of NEON's 32.
@@ -66,6 +69,22 @@ def as_vectors(_: Any, floats: Any, width: Any) -> Any:
 def zero_of(_: Any, vectors: Any) -> Any:
     """The zero vector of an array of vectors."""
     return vectors.dtype(vectors), lambda context, *_: context.get_constant_null(vectors.dtype)
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def prefetch(_: Any, array: Any, offset: Any) -> Any:
+    """Asks the cache for what lies `offset` bytes into an array. Past its end that does no harm."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        data = context.make_array(array)(context, builder, arguments[0]).data
+        address = builder.gep(builder.bitcast(data, cgutils.voidptr_t), [arguments[1]])
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        for_reading, into_second_level, as_data = map(cgutils.int32_t, (0, 2, 1))
+        builder.call(function, [address, for_reading, into_second_level, as_data])
+        return context.get_dummy_value()
+
+    return types.none(array, types.intp), emit
 
 
 def _spread(builder: Any, number: Any, vector_type: Any) -> Any:
