@@ -1,9 +1,11 @@
 import resource
+import shutil
 import signal
+import sqlite3
 import subprocess
 import threading
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +18,7 @@ from benchmarks.harness.processes import HOWDEEP
 from howdeep_extractor.cache import write_behind
 from howdeep_extractor.cache.disk_store import DiskStore
 from howdeep_extractor.cache.feature_cache import Cache, setup_name, tap_name
+from howdeep_extractor.cache.store import StoreError
 from howdeep_extractor.extractor import Extractor
 from howdeep_proto.contract.features import Provenance
 from howdeep_proto.contract.sampling import Layer, Tap
@@ -220,7 +223,7 @@ def test_a_damaged_file_is_replaced(damage, open_lab, tmp_path):
     lab = open_lab()
     cold = lab.run()
     lab.extractor.close()
-    path = tmp_path / "home" / "cache" / "features.sqlite"
+    path = tmp_path / "home" / "cache" / "pieces.sqlite"
     data = path.read_bytes()
     kept = {"header": 0, "middle": 5000, "cut short": 9000}[damage]
     path.write_bytes(data[:kept] + b"\xa5" * (damage != "cut short") * (len(data) - kept))
@@ -276,3 +279,54 @@ def test_processes_share_the_embedded_cache(tmp_path, monkeypatch):
     for expected in ("200 computed", "200 cached"):
         for process in [start(seed) for seed in range(3)]:
             assert expected in process.communicate()[1]
+
+
+def is_cached_at_once(store):
+    store.put({b"key": b"value"})
+    return store.get([b"key"]) == [b"value"]
+
+
+@pytest.mark.parametrize("is_linked", [False, True])
+def test_old_and_damaged_caches_go_and_nothing_else_does(is_linked, tmp_path):
+    folder = tmp_path / "cache"
+    if is_linked:
+        folder.symlink_to(tmp_path)
+    folder.mkdir(exist_ok=True)
+    (folder / "thesis.tex").touch()
+    with closing(sqlite3.connect(folder / "features.sqlite")) as first_version:
+        first_version.execute("CREATE TABLE entries (key BLOB UNIQUE, value BLOB)")
+    with closing(DiskStore(folder, 10**6)) as store:
+        assert is_cached_at_once(store) and is_cached_at_once(store)
+        store.close()
+        (folder / "pieces.sqlite").write_bytes(b"junk" * 999)
+        with pytest.raises(StoreError):
+            store.get([b"key"])
+        assert is_cached_at_once(store)
+    left = {path.name for path in folder.iterdir() if path.is_file()}
+    assert left == {"thesis.tex", "pieces.sqlite", "1.piece"}
+
+
+def test_a_cache_that_was_deleted_in_use_starts_again(tmp_path):
+    with closing(DiskStore(tmp_path / "cache", 10**6)) as store:
+        assert is_cached_at_once(store)
+        shutil.rmtree(tmp_path / "cache")
+        assert [is_cached_at_once(store) for _ in range(2)] == [False, True]
+
+
+@pytest.mark.parametrize("damage", ["start = NULL", "size = 'text'", "size = 1 << 62"])
+def test_nonsense_in_the_index_is_a_miss(damage, tmp_path):
+    with closing(DiskStore(tmp_path, 10**6)) as store:
+        assert is_cached_at_once(store)
+        store._connection.executescript(f"UPDATE entries SET {damage}")
+        assert store.get([b"key"]) == [None]
+
+
+def test_a_piece_that_windows_holds_for_a_reader_fails_no_cache(tmp_path, monkeypatch):
+    def in_use(path, missing_ok=False):
+        raise PermissionError
+
+    with closing(DiskStore(tmp_path, 5000)) as store, monkeypatch.context() as patch:
+        assert is_cached_at_once(store)
+        patch.setattr(Path, "unlink", in_use)
+        store.put({b"other": b"value"})
+        assert store.get([b"key", b"other"]) == [b"value", None]

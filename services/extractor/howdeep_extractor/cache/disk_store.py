@@ -6,7 +6,6 @@ a crash leaves no file that the cap does not count.
 """
 
 import json
-import shutil
 import sqlite3
 import threading
 from collections.abc import Iterator, Mapping, Sequence
@@ -42,9 +41,12 @@ _OLDEST = """
     SELECT id, (SELECT total FROM pieces ORDER BY id DESC LIMIT 1) - total + size
     FROM pieces ORDER BY id LIMIT 1
 """
+_INDEX_FILE = "pieces.sqlite"
 _FILE_OVERHEAD, _INDEX_OVERHEAD = 4096, 350
 _LOCK_SECONDS = 0.5
 _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
+_BAD_PLACE = (OSError, TypeError, MemoryError)
+"""What reading raises for a lost piece, or for a start or size that damage has changed."""
 
 
 class DiskStore:
@@ -61,7 +63,7 @@ class DiskStore:
             by_piece.setdefault(piece, []).append(place)
         values: list[bytes | None] = [None] * len(keys)
         for piece, entries in by_piece.items():
-            with suppress(OSError), self._path(piece).open("rb", buffering=0) as file:
+            with suppress(*_BAD_PLACE), self._path(piece).open("rb", buffering=0) as file:
                 for start, size, position in entries:
                     file.seek(start)
                     values[position] = file.read(size)
@@ -74,7 +76,7 @@ class DiskStore:
         size = sum(sizes) + _FILE_OVERHEAD + _INDEX_OVERHEAD * len(entries)
         if size > self._cap_bytes:
             return
-        with suppress(_NoRoomError, OSError):
+        try:
             with self._index(writing=True) as index:
                 piece = index.execute(_ADD_PIECE, {"size": size}).lastrowid or 0
                 index.execute(_ADD_ENTRIES, [piece, json.dumps(places)])
@@ -84,7 +86,11 @@ class DiskStore:
             with self._index() as index:
                 is_kept = index.execute("SELECT 1 FROM pieces WHERE id = ?", [piece]).fetchall()
             if not is_kept:  # Other writers evicted it before its file was there.
-                self._path(piece).unlink()
+                self._path(piece).unlink(missing_ok=True)
+        except FileNotFoundError:  # Somebody deleted the folder, and the index with it.
+            self.close()
+        except (_NoRoomError, OSError):
+            pass
 
     def _evict(self, index: sqlite3.Connection) -> None:
         while True:
@@ -103,21 +109,34 @@ class DiskStore:
         """One transaction."""
         with self._lock:
             try:
-                if self._connection is None:
-                    self._folder.mkdir(parents=True, exist_ok=True)
-                    path = self._folder / "features.sqlite"
-                    self._connection = sqlite3.connect(path, _LOCK_SECONDS, check_same_thread=False)
-                    self._connection.executescript(_SCHEMA)
-                with self._connection:
-                    yield self._connection
+                with self._connection or self._connect() as connection:
+                    yield connection
             except (sqlite3.Error, OSError, MemoryError) as error:
                 self._disconnect()
                 primary_code = (getattr(error, "sqlite_errorcode", None) or 0) & 0xFF
-                if writing and primary_code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_BUSY):
+                is_held = primary_code == sqlite3.SQLITE_BUSY or isinstance(error, PermissionError)
+                if writing and (is_held or primary_code == sqlite3.SQLITE_FULL):
                     raise _NoRoomError from error
                 if primary_code in _DAMAGE:
-                    shutil.rmtree(self._folder, ignore_errors=True)
+                    self._remove(f"{_INDEX_FILE}*")
                 raise StoreError(error) from error
+
+    def _connect(self) -> sqlite3.Connection:
+        path = self._folder / _INDEX_FILE
+        if not path.exists():
+            self._folder.mkdir(parents=True, exist_ok=True)
+            # What a new index would not count: the last one's pieces, and the cache of 0.1.0.
+            self._remove("*.piece")
+            self._remove("features.sqlite*")
+        self._connection = sqlite3.connect(path, _LOCK_SECONDS, check_same_thread=False)
+        self._connection.executescript(_SCHEMA)
+        return self._connection
+
+    def _remove(self, pattern: str) -> None:
+        """Never the whole folder, which may be a link or hold other things."""
+        for path in self._folder.glob(pattern):
+            with suppress(OSError):
+                path.unlink()
 
     def _disconnect(self) -> None:
         if self._connection:
@@ -130,4 +149,7 @@ class DiskStore:
 
 
 class _NoRoomError(Exception):
-    """The disk is full, or another process holds the index. What is stored can still be read."""
+    """The disk is full, or somebody holds the index or, on Windows, the oldest piece.
+
+    What is stored can still be read.
+    """
