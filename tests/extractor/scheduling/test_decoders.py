@@ -1,5 +1,8 @@
 import io
+import queue
+import sys
 from contextlib import ExitStack
+from functools import partial
 
 import numpy as np
 import pytest
@@ -71,3 +74,25 @@ def test_large_images_hold_up_no_lane_and_give_their_own_rows():
             assert not waiting.ready.done()
         levels = waiting.result().features["pixels"][:, 0] * 255
     np.testing.assert_allclose(levels, range(4 * CORES), atol=1e-3)
+
+
+def test_a_python_that_prints_as_it_starts_shifts_no_pixel(pool, tmp_path, monkeypatch):
+    (tmp_path / "sitecustomize.py").write_text("print('Welcome to the cluster', flush=True)")
+    monkeypatch.setattr(sys, "path", [str(tmp_path), tmp_path / "no string", *sys.path])
+    files = new_photos(16, 48)
+    pixels, faults = pool.decode(files, Preprocessing(), FORMAT, for_gpu=True)
+    assert not faults
+    assert np.array_equal(pixels, [unnamed_input(it, Preprocessing(), FORMAT) for it in files])
+
+
+def test_large_images_are_decoded_only_as_fast_as_the_network_takes_them():
+    large, decoded = decoders.LargeImages(most_ahead=3), queue.Queue()
+    for place in range(9):
+        large.add(place, partial(decoded.put, place))
+    assert {decoded.get(timeout=30) for _ in range(3)} == {0, 1, 2}
+    large.finished(1)
+    assert decoded.get(timeout=30) == 3
+    large.withdraw()
+    large.finished(0)
+    with pytest.raises(queue.Empty):
+        decoded.get(timeout=0.1)

@@ -1,22 +1,28 @@
 """A worker of `decoders`. It reads pickled lists of files from its input.
 
-For each list it writes every image's pixels, and then a byte for each that says whether they are
-real. It leaves bad and large images to its parent.
+For each list it writes `REPLY_START`, every image's pixels, and then a byte for each that says
+whether they are real. It leaves bad and large images to its parent.
 """
 
+import os
 import pickle
+import signal
 import sys
 from contextlib import suppress
 
 from howdeep_proto.images.decoding_memory import ORDINARY_PIXELS
 from howdeep_proto.images.pixels import BadImage, unnamed_input
 
+REPLY_START = b"howdeep: the pixels follow\n"
+"""Whatever a library or Python's start-up prints before it must not be taken for pixels."""
+
 
 def main() -> None:
-    requests, replies = sys.stdin.buffer, sys.stdout.buffer
-    with suppress(EOFError, BrokenPipeError):
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # On Windows, Ctrl-C reaches every process.
+    # Not `sys.stdout.buffer`: under PYTHONUNBUFFERED that may write only a part.
+    with suppress(EOFError, BrokenPipeError), os.fdopen(sys.stdout.fileno(), "wb") as replies:
         while True:
-            files, options, format = pickle.load(requests)
+            files, options, format = pickle.load(sys.stdin.buffer)
             pixels, flags = [], bytearray(len(files))
             for position, data in enumerate(files):
                 try:
@@ -24,7 +30,7 @@ def main() -> None:
                     flags[position] = True
                 except (BadImage, MemoryError):
                     pixels.append(memoryview(bytes(3 * format.size**2)))
-            replies.writelines([*pixels, flags])
+            replies.writelines([REPLY_START, *pixels, flags])
             replies.flush()
 
 

@@ -46,6 +46,7 @@ class _Worker:
         self, files: list[bytes], options: Preprocessing, format: InputFormat, out: Pixels
     ) -> list[bool]:
         """Which of the images it wrote to `out`."""
+        import_path = os.pathsep.join(map(str, sys.path))
         try:
             self._process = self._process or subprocess.Popen(
                 [sys.executable, "-P", "-m", decoder_process.__name__],
@@ -53,11 +54,13 @@ class _Worker:
                 stdout=subprocess.PIPE,
                 pipesize=_PIPE_BYTES,
                 start_new_session=True,  # Out of Ctrl-C's reach: it ends when its input does.
-                env=os.environ
-                | {"PYTHONPATH": os.pathsep.join(sys.path), "OPENBLAS_NUM_THREADS": "1"},
+                env=os.environ | {"PYTHONPATH": import_path, "OPENBLAS_NUM_THREADS": "1"},
             )
             self._process.stdin.write(pickle.dumps((files, options, format)))
             self._process.stdin.flush()
+            for line in self._process.stdout:
+                if line.endswith(decoder_process.REPLY_START):
+                    break
             is_whole = self._process.stdout.readinto(out.data) == out.nbytes
             if is_whole and len(flags := self._process.stdout.read(len(files))) == len(files):
                 return list(map(bool, flags))
@@ -126,34 +129,48 @@ class Decoders:
 
 
 class LargeImages:
-    """One request's images that take too long for a lane to wait. Requests take turns."""
+    """One request's images that take too long for a lane to wait. Requests take turns.
 
-    def __init__(self) -> None:
-        self._waiting: deque[Callable[[], None]] = deque()
-        self._lock, self._under_way = threading.Lock(), 0
+    At most `most_ahead` are between the start of their decoding and `finished`, so that their
+    pixels do not pile up before a slow network.
+    """
 
-    def add(self, decode: Callable[[], None]) -> None:
+    def __init__(self, most_ahead: int) -> None:
+        self._most_ahead, self._lock = most_ahead, threading.Lock()
+        self._waiting: deque[tuple[int, Callable[[], None]]] = deque()
+        self._ahead: set[int] = set()
+        self._decoding, self._is_withdrawn = 0, False
+
+    def add(self, place: int, decode: Callable[[], None]) -> None:
         with self._lock:
-            self._waiting.append(decode)
-            if self._under_way < CORES:
-                self._under_way += 1
-                self._queue_next()
+            if not self._is_withdrawn:
+                self._waiting.append((place, decode))
+                self._start_more()
+
+    def finished(self, place: int) -> None:
+        if place in self._ahead:
+            with self._lock:
+                self._ahead.remove(place)
+                self._start_more()
 
     def withdraw(self) -> None:
         with self._lock:
+            self._is_withdrawn = True
             self._waiting.clear()
 
-    def _queue_next(self) -> None:
-        decoders_of(os.getpid()).threads_for_large.submit(self._decode_next)
+    def _start_more(self) -> None:
+        while self._waiting and self._decoding < CORES and len(self._ahead) < self._most_ahead:
+            place, decode = self._waiting.popleft()
+            self._ahead.add(place)
+            self._decoding += 1
+            decoders_of(os.getpid()).threads_for_large.submit(self._decode, decode)
 
-    def _decode_next(self) -> None:
+    def _decode(self, decode: Callable[[], None]) -> None:
+        if not self._is_withdrawn:
+            decode()
         with self._lock:
-            if not self._waiting:
-                self._under_way -= 1
-                return
-            decode = self._waiting.popleft()
-        decode()
-        self._queue_next()
+            self._decoding -= 1
+            self._start_more()
 
 
 def decode_one(

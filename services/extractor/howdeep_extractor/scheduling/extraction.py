@@ -110,7 +110,7 @@ class Extraction:
         self._recipe = Recipe(cache, setup, self._lacked, spec.preprocessing, taps)
         fitting = MAX_BATCH_BYTES // max(1, 4 * sum(tap.width for tap in taps))
         self._batch_size = max(1, min(runner.engine.batch_size, fitting))
-        self._large = LargeImages()
+        self._large = LargeImages(most_ahead=2 * self.capacity)
         for tap in taps:
             if isinstance(tap.units, int):
                 tap.indices()  # Drawn now, while no lane waits for it.
@@ -132,7 +132,7 @@ class Extraction:
     def _computed(self, place: int, result: Future[Row]) -> None:
         fault = result.exception()
         if isinstance(fault, BadImage) and fault.kind is TooLargeError:
-            self._large.add(partial(self._decode_large, place))
+            self._large.add(place, partial(self._decode_large, place))
         else:
             self._receive(place, fault or result.result())
 
@@ -147,6 +147,7 @@ class Extraction:
         self._submit({place: found})
 
     def _receive(self, place: int, outcome: Row | BaseException) -> None:
+        self._large.finished(place)
         with self._lock:
             if isinstance(outcome, BaseException):
                 self._faults[place] = outcome
