@@ -94,3 +94,31 @@ def test_loading_one_model_does_not_stall_another():
         served.set()
     thread.join()
     assert overtaken == [True]
+
+
+def test_a_model_that_was_told_to_try_again_keeps_its_place_for_a_moment(monkeypatch):
+    monkeypatch.setattr(runner_pool, "TURN_PER_LOADING_TIME", 0)
+    monkeypatch.setattr(runner_pool, "PLACE_KEPT_S", 0.5)
+    pool = RunnerPool(100)
+    with pool.lease("busy", 60, Model):
+        for key in ("waiting", "busy"):
+            with pytest.raises(BusyError), pool.lease(key, 60, Model, patience_s=0):
+                pass
+        with pool.lease("busy", 60, Model):  # Once the other has failed to come back.
+            pass
+
+
+def test_a_small_model_whose_leaving_is_of_no_use_is_served_meanwhile(monkeypatch):
+    monkeypatch.setattr(runner_pool, "TURN_PER_LOADING_TIME", 0)
+    pool = RunnerPool(100)
+
+    def use(key, size, patience_s):
+        with pool.lease(key, size, Model, patience_s) as model:
+            return model
+
+    small = use("small", 5, 0)
+    with ThreadPoolExecutor() as threads, pool.lease("busy", 60, Model):
+        threads.submit(use, "waiting", 60, 30)
+        while not pool._line:
+            time.sleep(0.01)
+        assert use("small", 5, 0) is small

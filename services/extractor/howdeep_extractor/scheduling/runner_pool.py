@@ -19,6 +19,8 @@ from howdeep_proto.errors import BusyError
 
 TURN_PER_LOADING_TIME = 4
 """A network keeps taking requests for this many times as long as it took to load."""
+PLACE_KEPT_S = 5
+"""Others go on making way for this long after a request was told to try again."""
 _LARGEST_SHARE = 0.9
 """A network that is larger than the budget counts as this much, so that small ones still run."""
 
@@ -38,6 +40,8 @@ class RunnerPool:
         self._budget = budget_bytes
         self._slots: OrderedDict[Hashable, _Slot] = OrderedDict()
         self._line: list[_Slot] = []
+        self._turned_away: _Slot | None = None
+        self._place_kept_until = 0.0
         self._changed = threading.Condition()
         self._has_evicted = False
 
@@ -67,14 +71,24 @@ class RunnerPool:
                 self._changed.notify_all()
 
     def _wait_for(self, wanted: _Slot, patience_s: float | None) -> _Slot:
+        deadline = math.inf if patience_s is None else time.monotonic() + patience_s
         with self._changed:
             self._line.append(wanted)
             try:
-                if not self._changed.wait_for(lambda: self._admits(wanted), patience_s):
-                    raise BusyError("Other models fill the memory for models. Try again shortly.")
+                while not self._admits(wanted):
+                    if (now := time.monotonic()) >= deadline:
+                        if wanted.key not in self._slots:
+                            self._turned_away, self._place_kept_until = wanted, now + PLACE_KEPT_S
+                        raise BusyError(
+                            "Other models fill the memory for models. Try again shortly."
+                        )
+                    # Nobody tells when a kept place runs out.
+                    self._changed.wait(min(deadline - now, PLACE_KEPT_S / 5))
             finally:
                 self._line.remove(wanted)
                 self._changed.notify_all()
+            if self._turned_away and self._turned_away.key == wanted.key:
+                self._turned_away = None
             slot = self._slots.setdefault(wanted.key, wanted)
             self._slots.move_to_end(wanted.key)
             slot.users += 1
@@ -84,7 +98,9 @@ class RunnerPool:
         """Evicts if that makes room."""
         first = next((it for it in self._line if it.key not in self._slots), None)
         if slot := self._slots.get(wanted.key):
-            must_make_way = first is not None and slot in self._in_the_way(first)
+            is_place_kept = time.monotonic() < self._place_kept_until
+            coming = first or (self._turned_away if is_place_kept else None)
+            must_make_way = coming is not None and slot in self._in_the_way(coming)
             return not must_make_way or time.monotonic() < slot.turn_ends
         if not (in_the_way := self._in_the_way(wanted)):
             return True
@@ -103,4 +119,8 @@ class RunnerPool:
             if excess > 0:
                 leaving.append(slot)
                 excess -= slot.size
+        for slot in list(leaving):
+            if excess + slot.size <= 0:  # The later ones make enough room.
+                leaving.remove(slot)
+                excess += slot.size
         return leaving
