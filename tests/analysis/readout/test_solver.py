@@ -98,6 +98,20 @@ def test_an_absent_gpu_is_an_error():
         fitted_on("cuda:99", np.zeros((2, 2), np.float32), FeatureMatrix)
 
 
+def test_a_gpu_that_was_too_full_for_its_check_is_checked_later(monkeypatch):
+    import torch
+
+    def fail(*given):
+        raise RuntimeError(failures.pop(0))
+
+    failures, features = ["CUDA out of memory", "no kernel image"], np.zeros((2, 2), np.float32)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 99)
+    monkeypatch.setattr(torch, "from_numpy", fail)
+    assert fitted_on("cuda:98", features, type) is np.ndarray
+    with pytest.raises(MissingDependencyError, match="no kernel image"):
+        fitted_on("cuda:98", features, type)
+
+
 def test_it_says_which_problems_did_not_converge(monkeypatch):
     monkeypatch.setattr(solver, "MAX_STEPS", 8)
     features, signs, costs = problems(90, 200)

@@ -1,5 +1,7 @@
 """The checks of devices, on simulated ones: the CPU with a fault added."""
 
+import threading
+
 import numpy as np
 import pytest
 import torch
@@ -119,3 +121,14 @@ def test_one_job_uses_every_device(tmp_path, monkeypatch):
     images = scan_folder(write_photos(tmp_path / "images", 64, 32)).images
     list(source.features(images, FeatureSpec(model="pixels", size=32, units=4)))
     assert all(gpu.useful for gpu in gpus) and sum(gpu.useful for gpu in gpus) == 64
+
+
+def test_a_device_meets_no_more_threads_than_it_has_lanes():
+    gpus = {SleepingEngine(0): set() for _ in range(2)}
+    for gpu, threads in gpus.items():
+        gpu.run = lambda *given, threads=threads: threads.add(threading.current_thread())
+    engine = devices.AllDevices([*gpus])
+    for _ in range(engine.lanes):
+        (lane := threading.Thread(target=engine.run, args=(None, []))).start()
+        lane.join()
+    assert 0 < max(map(len, gpus.values())) <= SleepingEngine.lanes

@@ -1,6 +1,7 @@
 import argparse
 import json
 import shutil
+import weakref
 from pathlib import Path
 
 import numpy as np
@@ -205,6 +206,28 @@ def test_a_batch_that_does_not_fit_gives_the_same_training_in_parts(two_classes,
     monkeypatch.setattr(training.Examples, "__getitem__", lambda *given: fetch_few(*given, room=0))
     with pytest.raises(OutOfMemoryError, match="--freeze"):
         finetune(images, "none", options, Settings(), silent)
+
+
+def test_a_failed_backward_pass_leaves_its_memory_to_the_next_try(home, tmp_path, monkeypatch):
+    names = [f"{label}/{i}.png" for label in ("animal", "other") for i in range(3)]
+    images = scan_folder(write_pictures(tmp_path / "train", names)).images
+    failed, held, loss_of = [], [], training.cross_entropy
+
+    def run_out(gradient):
+        raise RuntimeError("CUDA out of memory")
+
+    def cross_entropy(logits, *given, **named):
+        held.extend(it for it in failed if it() is not None)
+        loss = loss_of(logits, *given, **named)
+        if not failed:
+            failed.append(weakref.ref(loss))
+            loss.register_hook(run_out)
+        return loss
+
+    monkeypatch.setattr(training, "cross_entropy", cross_entropy)
+    options = FinetuneOptions(model=f"untrained:{TINY}", epochs=1, size=32)
+    finetune(images, "retried", options, Settings(), silent)
+    assert failed and not held
 
 
 def test_early_stopping_keeps_the_best_epoch(home, tmp_path):

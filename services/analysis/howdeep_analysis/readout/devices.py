@@ -22,16 +22,16 @@ def fitted_on(device: str, features: Floats, fit: Callable[[Array], Result]) -> 
 
     So does a GPU that is full: an extractor or a colleague may be using it.
     """
-    if gpu := _gpu_for(device, features.size):
-        import torch
+    try:
+        if gpu := _gpu_for(device, features.size):
+            import torch
 
-        torch.backends.cuda.matmul.allow_tf32 = False
-        try:
+            torch.backends.cuda.matmul.allow_tf32 = False
             return fit(torch.from_numpy(features).to(gpu))
-        except RuntimeError as error:
-            if not is_out_of_memory(error):
-                raise
-        log.warning("%s is out of memory, so this readout is fitted on the CPU.", gpu)
+    except RuntimeError as error:
+        if not is_out_of_memory(error):
+            raise
+        log.warning("The GPU is out of memory, so this readout is fitted on the CPU.")
     return fit(features)
 
 
@@ -63,7 +63,7 @@ def _fault_of(gpu: str) -> str | None:
         found, expected = (there @ there.T).cpu().numpy(), values.clip(-1) @ values.clip(-1).T
     except RuntimeError as error:
         if is_out_of_memory(error):
-            return None
+            raise  # No verdict, so none is remembered.
         fault = f"does not run ({str(error).splitlines()[0]})"
     else:
         if np.allclose(found, expected, rtol=1e-5, atol=1e-3):

@@ -71,8 +71,8 @@ def is_alive(device: str) -> bool:
 
 
 def dead_devices() -> list[str]:
-    """Of those that passed a check in this process."""
-    return [device for device in sorted(_in_use) if not is_alive(device)]
+    """Of those that passed a check in this process. MPS takes work from one thread only."""
+    return [device for device in sorted(_in_use - {"mps"}) if not is_alive(device)]
 
 
 def checked_engine(
@@ -146,13 +146,15 @@ class AllDevices(Engine):
         self.note, self.batch_size, self.granule = first.note, first.batch_size, first.granule
         self.lanes = sum(engine.lanes for engine in engines)
         self._batches_on, self._lock = dict.fromkeys(engines, 0), threading.Lock()
+        # Each thread that uses a GPU keeps its own stream, plans and cached memory there.
+        self._threads = {it: ThreadPoolExecutor(it.lanes, "howdeep-device") for it in engines}
 
     def run(self, pixels: Pixels, taps: Sequence[Tap]) -> list[Floats]:
         with self._lock:
             engine = min(self._batches_on, key=self._batches_on.__getitem__)
             self._batches_on[engine] += 1
         try:
-            return engine.run(pixels, taps)
+            return self._threads[engine].submit(engine.run, pixels, taps).result()
         except Exception as error:
             if not is_alive(engine.device):
                 raise UnavailableError(f"{engine.device} has failed. Restart howdeep.") from error

@@ -71,6 +71,15 @@ def train(
 
     at_once = options.batch_size
 
+    def run_part(part: list[int], weights: Tensor, scale: float | None) -> tuple[float, Tensor]:
+        """A function of its own, so that a part that fails leaves no activations behind."""
+        with torch.set_grad_enabled(scale is not None):
+            logits, truth = back(examples[part]), labels[part]
+            loss = cross_entropy(logits, truth, weights, reduction="sum")
+        if scale is not None:
+            (loss * scale).backward()
+        return loss.item(), truth[logits.argmax(1) == truth].bincount(minlength=2)
+
     def run_batch(batch: Indices, weights: Tensor, scale: float | None) -> tuple[float, Tensor]:
         """The loss, and how many of each class are right. With a `scale`, also the gradient.
 
@@ -83,13 +92,8 @@ def train(
             try:
                 for start in range(0, len(batch), at_once):
                     part = batch[start : start + at_once].tolist()
-                    with torch.set_grad_enabled(scale is not None):
-                        logits, truth = back(examples[part]), labels[part]
-                        loss = cross_entropy(logits, truth, weights, reduction="sum")
-                    if scale is not None:
-                        (loss * scale).backward()
-                    loss_sum += loss.item()
-                    right += truth[logits.argmax(1) == truth].bincount(minlength=2)
+                    loss, right_in_part = run_part(part, weights, scale)
+                    loss_sum, right = loss_sum + loss, right + right_in_part
                 return loss_sum, right
             except (MemoryError, RuntimeError) as error:
                 if at_once == 1 or not is_out_of_memory(error):
