@@ -6,15 +6,17 @@ import subprocess
 import time
 from contextlib import contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 
 import httpx
 import pytest
 
 from benchmarks.harness.processes import howdeep, missing, service
+from howdeep_analysis.service.job_queue import JobQueue
 from howdeep_analysis.service.job_store import JobStore
 from howdeep_analysis.service.uploads import GRACE_S, SHORT_GRACE_S
 from howdeep_proto.contract.jobs import Submission
-from howdeep_proto.errors import ConflictError, TooLargeError
+from howdeep_proto.errors import ConflictError, TooLargeError, UnavailableError
 from howdeep_proto.settings import Settings
 from tests.analysis.service.driving import BRIEF, digest, ended, get, submission, submit
 
@@ -119,3 +121,21 @@ def test_the_jobs_of_format_version_1_are_finished_and_served(tmp_path):
         for job in (waiting, done):
             fetched = howdeep("jobs", "fetch", job, "--server", server.url, "--out", tmp_path / job)
             assert "pixels" in fetched.stdout
+
+
+def test_a_deletion_during_a_submission_leaves_the_files_that_it_has_found(tmp_path, monkeypatch):
+    store = JobStore(Settings(home=tmp_path))
+    store.root.mkdir()
+    queue, file = JobQueue(store, SimpleNamespace(key=repr)), add(store, b"shared")
+    lacking = store.uploads.lacking
+
+    def lacking_then_deleted(digests):
+        absent = lacking(digests)
+        store.uploads.remove_unused([file], time.time() + 1)
+        return absent
+
+    monkeypatch.setattr(store.uploads, "lacking", lacking_then_deleted)
+    monkeypatch.setattr(queue, "_finished_with", lambda key: [])
+    with pytest.raises(UnavailableError):  # This queue has no database.
+        queue.submit(Submission(images={"x": file}, trials={}))
+    assert not lacking([file])

@@ -108,14 +108,15 @@ class JobQueue:
         for twin in twins:
             if submitter and twin.submitter == submitter:
                 return twin.job
+        self._store.uploads.make_room(0)
+        job, queue = secrets.token_hex(6), _COPIES if twins else _QUEUE
+        self._store.add_job(job, submission)  # First, so that no deletion takes what is found next.
         if lacking := self._store.uploads.lacking(submission.digests()):
+            self._store.remove_job(job)
             raise ConflictError(
                 f"{len(lacking):,} of the files are not here. Upload them first; together they "
                 "must fit the server's HOWDEEP_UPLOADS_GB."
             )
-        self._store.uploads.make_room(0)
-        job, queue = secrets.token_hex(6), _COPIES if twins else _QUEUE
-        self._store.add_job(job, submission)
         options: EnqueueOptions = {
             "queue_name": queue,
             "workflow_name": _WORKFLOW,
