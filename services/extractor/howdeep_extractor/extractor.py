@@ -21,7 +21,7 @@ from howdeep_proto.contract.uploads import (
     requests_to_fill,
     stream_requests,
 )
-from howdeep_proto.errors import UnavailableError
+from howdeep_proto.errors import OutOfMemoryError, UnavailableError, is_out_of_memory
 from howdeep_proto.images.folders import ImageFile
 from howdeep_proto.limits import MEGABYTE
 from howdeep_proto.options.features import FeatureSpec, Preprocessing
@@ -82,7 +82,15 @@ class Extractor:
         other_modules = not all(tap.layer.default for tap in spec.taps.values())
 
         def load() -> Runner:
-            engine = open_engine(network, settings, self.device, other_modules)
+            try:
+                engine = open_engine(network, settings, self.device, other_modules)
+            except Exception as error:
+                if not is_out_of_memory(error):
+                    raise
+                raise OutOfMemoryError(
+                    f"Memory ran out while {network.name} was loaded. Free some, or lower "
+                    "HOWDEEP_MODELS_GB."
+                ) from error
             return Runner(engine, network.outline.input)
 
         engine = settings.home, settings.device, settings.engine, settings.precision, other_modules

@@ -10,7 +10,7 @@ import howdeep
 from howdeep_extractor import extractor
 from howdeep_extractor.scheduling import runner_pool
 from howdeep_extractor.scheduling.runner_pool import RunnerPool
-from howdeep_proto.errors import BusyError
+from howdeep_proto.errors import BusyError, OutOfMemoryError
 from tests.extractor.pictures import write_pictures
 
 
@@ -122,3 +122,13 @@ def test_a_small_model_whose_leaving_is_of_no_use_is_served_meanwhile(monkeypatc
         while not pool._line:
             time.sleep(0.01)
         assert use("small", 5, 0) is small
+
+
+def test_memory_that_runs_out_while_a_model_loads_is_named(tmp_path, monkeypatch):
+    def open_engine(*given):
+        raise RuntimeError("DefaultCPUAllocator: can't allocate memory")
+
+    monkeypatch.setenv("HOWDEEP_HOME", str(tmp_path / "home"))
+    monkeypatch.setattr(extractor, "open_engine", open_engine)
+    with pytest.raises(OutOfMemoryError, match="HOWDEEP_MODELS_GB"):
+        howdeep.extract(write_pictures(tmp_path / "images", ["a.png"]), "pixels")
