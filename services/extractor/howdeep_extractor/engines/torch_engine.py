@@ -3,7 +3,7 @@
 import threading
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 import numpy as np
 import torch
@@ -15,6 +15,8 @@ from howdeep_extractor.models.watching import Watched, module_call
 from howdeep_proto.arrays import Floats
 from howdeep_proto.contract.sampling import Tap, keeping_indices
 from howdeep_proto.images.pixels import Pixels
+
+_MPS_LOCK = threading.Lock()  # All networks share its one queue of commands.
 
 
 class _DeepestRead(Exception):
@@ -49,11 +51,13 @@ class TorchEngine(Engine):
     def run(self, pixels: Pixels, taps: Sequence[Tap]) -> list[Floats]:
         if self._on_cuda:
             return self._run_on_cuda(pixels, taps)
-        found = self._read(torch.tensor(pixels, device=self.device), taps)
-        return [values.float().contiguous().cpu().numpy() for values in found]
+        with _MPS_LOCK if self.device == "mps" else nullcontext():
+            found = self._read(torch.tensor(pixels, device=self.device), taps)
+            return [values.float().contiguous().cpu().numpy() for values in found]
 
     def _run_on_cuda(self, pixels: Pixels, taps: Sequence[Tap]) -> list[Floats]:
         """Each lane has a stream, so that its copies overlap the other lanes' kernels."""
+        torch.cuda.set_device(self.device)  # Of this thread. Else the first GPU is opened too.
         if not hasattr(self._lane, "stream"):
             self._lane.stream = torch.cuda.Stream(self.device)
         turn_off_tf32()
@@ -91,6 +95,7 @@ class TorchEngine(Engine):
 def turn_off_tf32() -> None:
     """With it "float32" has 10 bits of precision. The switches hold for the whole process."""
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
+    torch.backends.cudnn.fp32_precision = "ieee"
 
 
 def read_tap(output: Tensor, tap: Tap) -> Tensor:
@@ -99,8 +104,11 @@ def read_tap(output: Tensor, tap: Tap) -> Tensor:
         return output[:, tap.layer.prefix_tokens :].mean(tap.mean_axes, dtype=torch.float32)
     if tap.units == "all":
         return output.flatten(1).clone()
+    coordinates = _coordinates(tap, output.device)
+    if coordinates.is_cuda:  # Another lane may have made them, and may free them.
+        coordinates.record_stream(torch.cuda.current_stream(output.device))
     # By coordinates: flattening a channels-last map would copy all of it.
-    index: tuple[slice | Tensor, ...] = (slice(None), *_coordinates(tap, output.device))
+    index: tuple[slice | Tensor, ...] = (slice(None), *coordinates)
     return output[index]
 
 
