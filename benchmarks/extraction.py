@@ -27,8 +27,8 @@ from benchmarks.harness.photos import new_photos, write_photos
 from benchmarks.harness.processes import Server, free_port, redis_server, service
 from benchmarks.harness.processes import howdeep as command
 from benchmarks.harness.timing import race, report
-from benchmarks.peers.graphs import HAS_BFLOAT16, Extract, OpenVino, PlainOnnx
 from benchmarks.peers.hooks import CORES, Hooks, library_model
+from benchmarks.peers.openvino_peer import HAS_BFLOAT16, Extract, OpenVino
 from howdeep_proto.contract import wire
 
 BATCH_SIZES = (1, 8, 32)
@@ -121,8 +121,6 @@ def cold_vgg16(url: str, scratch: Path, count: int = 16 * CORES) -> None:
     rivals |= openvino_rivals(hooks, ["f32", "bf16"] if HAS_BFLOAT16 else ["f32"], count)
     for layout, peer in hooks.items():
         rivals |= at_its_best("torch hooks", {layout: batched(peer.extract)}, count)
-    plain = PlainOnnx(hooks["channels first"], scratch)
-    rivals |= at_its_best("ONNX Runtime", {"as exported": plain.in_batches}, count)
     with ExitStack() as stack:
         if "THINGSVISION_PYTHON" in os.environ:
             extract = stack.enter_context(thingsvision(scratch))
