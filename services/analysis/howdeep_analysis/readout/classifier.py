@@ -95,7 +95,7 @@ def search_grid(
         if not (untried := _beyond_the_edge(tied, sorted(credits))):
             break
     # The small class is overfitted more, by a margin that shrinks as the training set grows.
-    # The square root is measured: see docs/readout.md.
+    # The square root gave the most even answers on the Delorme data.
     threshold = tried[tied[0]].threshold * float(trains.mean() ** 0.5)
     accuracies = {C: float(credits[C].mean()) for C in sorted(credits)}
     converged = all(it.converged for it in tried.values())
