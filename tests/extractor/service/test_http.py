@@ -147,7 +147,7 @@ def test_preview_shows_what_the_pixel_control_reads(server):
         (files(0), {"layer": "conv1"}, 422, "layer: no such option"),
         (files(0), {"background": "blurple"}, 422, "blurple"),
         (files(0), {"background": "hsl(0,110%,50%)", "fit": "pad"}, 422, "^background: .*over 100"),
-        ([("images", (None, "cat.jpg"))], {}, 422, "images=@"),
+        ([("images", (None, "cat.jpg"))], {}, 422, "not their names.*images=@"),
         ([("seed", (None, "1"))], {}, 422, "images=@"),
         ([*files(0), ("images", ("notes.txt", b"hello"))], {}, 422, "'notes.txt'"),
         ([("images", ("vast.ppm", b"P6 20000 20000 255 "))], {}, 413, "'vast.ppm'.*megapixels"),
@@ -158,6 +158,11 @@ def test_preview_shows_what_the_pixel_control_reads(server):
 def test_a_refusal_names_the_cause(server, parts, fields, status, message):
     reply = post(server, parts, **fields)
     assert reply.status_code == status and re.search(message, reply.json()["detail"])
+
+
+def test_a_form_without_a_model_is_asked_for_one(server):
+    reply = httpx.post(f"{server.url}/features", files=files(0))
+    assert reply.status_code == 422 and reply.json()["detail"].startswith("Name the model")
 
 
 def test_options_in_the_url_are_not_ignored(server):

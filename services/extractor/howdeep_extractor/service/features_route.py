@@ -41,10 +41,11 @@ class FeaturesForm(FeatureSpec):
     @model_validator(mode="before")
     @classmethod
     def _explain_usual_slips(cls, fields: Any) -> Any:
-        if "model" not in fields or any(isinstance(it, str) for it in fields.get("images", ())):
-            raise ValueError(
-                "Send a multipart form, as in `curl -F images=@cat.jpg -F model=vgg16`."
-            )
+        example = "as in `curl -F images=@cat.jpg -F model=vgg16`"
+        if "model" not in fields:
+            raise ValueError(f"Name the model in a multipart form, {example}.")
+        if any(isinstance(it, str) for it in fields.get("images", ())):
+            raise ValueError(f"Send the files and not their names, {example}.")
         return fields
 
 
