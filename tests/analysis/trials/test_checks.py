@@ -210,6 +210,15 @@ def test_no_advice_that_is_already_followed(read):
     assert "--unmatched" not in str(stop.value)
 
 
+def test_names_that_never_repeat_are_not_passed_off_as_images(read):
+    def says_so(*names):
+        rows = [f"p{n % 2},{name}.jpg,{int(n > 0)}" for n, name in enumerate(names)]
+        trials = read("\n".join(["participant,image,correct", *rows]))
+        return any("fewer images than names" in line for line in trials.audit.lines())
+
+    assert says_so("t1_a", "t2_a", "t3_b", "t4_b") and not says_so("a", "a", "b", "b")
+
+
 def test_a_prefix_is_ignored_only_if_it_changes_with_the_trial(read):
     def prefixed(prefix):
         return lines(*(row.replace(",", f",{prefix(n)}_", 1) for n, row in enumerate(ANSWERED)))

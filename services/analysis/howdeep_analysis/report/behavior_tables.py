@@ -6,7 +6,7 @@ from howdeep_analysis.behavior.summary import BIN_MS
 # Field -> (title, format)
 _MEASURES = {
     "participants": ("participants", ","),
-    "images": ("images", ","),
+    "images": ("image names", ","),
     "trials": ("trials", ","),
     "timeouts": ("timeouts", ","),
     "timeout_rate": ("timeout rate", ".3f"),

@@ -80,6 +80,11 @@ def read_trials(
         rows = drop_displays(drop_copies(rows, audit), images is not None, audit)
         check_participants(rows, options)
         _note_participants(rows, audit)
+        if images is None and rows["participant"].nunique() > 1 and rows["image"].is_unique:
+            audit.assume(
+                "No image name occurs twice. If the names hold a prefix that changes with the "
+                "trial, there are fewer images than names; --images finds them."
+            )
     if images is not None:
         rows = drop_unmatched(rows, images, options, audit)
     rows["label"], task = label_images(rows, images is not None, options, audit)
