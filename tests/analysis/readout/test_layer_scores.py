@@ -8,7 +8,7 @@ from sklearn.svm import LinearSVC
 from threadpoolctl import threadpool_limits
 
 from benchmarks.harness.simulated import SimulatedLayer
-from howdeep_analysis.readout import layer_scores
+from howdeep_analysis.readout import devices, layer_scores
 from howdeep_analysis.readout.folds import draw_folds, groups_per_class
 from howdeep_analysis.readout.layer_scores import Examples, cross_fit
 from howdeep_proto.options.readout import ReadoutOptions
@@ -93,3 +93,18 @@ def test_a_dead_layer_scores_zero(targets):
     dead = Examples(np.full((60, 80), 0.1, np.float32), np.arange(60) < targets, np.arange(60))
     readout = fitted(dead)
     assert not readout.scores.any() and readout.accuracy == 0.5 and readout.converged
+
+
+def test_a_whole_readout_on_torch_tensors_gives_numpys_scores(monkeypatch):
+    """The path of a GPU, on torch's CPU."""
+    answers = np.arange(300) % 2
+    features = np.random.default_rng(0).normal(3 + 0.3 * answers[:, None], 2, (300, 80))
+
+    def scores():
+        images = Examples(features.astype(np.float32), answers, np.arange(300))
+        parts = images[50:], images[:50], ReadoutOptions(), np.random.RandomState(0)
+        return train_and_score(*parts).scores
+
+    expected = scores()
+    monkeypatch.setattr(devices, "_gpu_for", lambda device, values: "cpu")
+    np.testing.assert_allclose(scores(), expected, atol=1e-3)

@@ -1,6 +1,7 @@
 """The checks of devices, on simulated ones: the CPU with a fault added."""
 
 import threading
+from unittest.mock import MagicMock
 
 import numpy as np
 import pytest
@@ -10,9 +11,10 @@ from benchmarks.harness.photos import write_photos
 from benchmarks.harness.sleeping import SleepingEngine
 from howdeep_extractor import extractor
 from howdeep_extractor.engines import choice, devices
-from howdeep_extractor.engines.probes import check_images
+from howdeep_extractor.engines.probes import check_images, probe_images, worst_error
 from howdeep_extractor.engines.torch_engine import TorchEngine
 from howdeep_extractor.models.catalogue import find_network
+from howdeep_proto.contract.sampling import Tap
 from howdeep_proto.errors import MissingDependencyError, UnavailableError
 from howdeep_proto.images.folders import scan_folder
 from howdeep_proto.options.features import FeatureSpec
@@ -132,3 +134,22 @@ def test_a_device_meets_no_more_threads_than_it_has_lanes():
         (lane := threading.Thread(target=engine.run, args=(None, []))).start()
         lane.join()
     assert 0 < max(map(len, gpus.values())) <= SleepingEngine.lanes
+
+
+@pytest.mark.parametrize("layers", [1, 3])
+def test_the_cuda_path_pads_and_splits_rightly_with_its_streams_mocked(layers, home, monkeypatch):
+    for name in ("set_device", "Stream", "stream", "Event"):
+        monkeypatch.setattr(torch.cuda, name, MagicMock())
+    empty = torch.empty
+    monkeypatch.setattr(
+        torch, "empty", lambda *size, pin_memory=False, **rest: empty(*size, **rest)
+    )
+    network = find_network("untrained:test_resnet", home, 64)
+    engine, pixels = TorchEngine(network, "cpu"), probe_images(5, 64)
+    taps = list(map(Tap.of, network.outline.defaults[:layers], (100, "mean", "all"), range(3)))
+    expected = engine.run(pixels, taps)
+    engine.granule = 4
+    assert worst_error(engine._run_on_cuda(pixels, taps), expected) < 1e-5
+    engine.precision = "float16"
+    found = engine._run_on_cuda(pixels, taps)
+    assert 1e-5 < worst_error(found, expected) < 5e-3 and found[0].dtype == np.float32

@@ -65,7 +65,7 @@ class TorchEngine(Engine):
         shape = (self.padded_size(len(pixels)), *pixels.shape[1:])
         pinned = torch.empty(shape, dtype=torch.uint8, pin_memory=True)
         pinned.numpy()[: len(pixels)] = pixels
-        with torch.cuda.stream(self._lane.stream), torch.inference_mode():
+        with torch.cuda.stream(self._lane.stream):
             found = self._read(pinned.to(self.device, non_blocking=True), taps)
             rows = torch.cat(found, 1)[: len(pixels)].float().to("cpu", non_blocking=True)
             copied = torch.cuda.Event(blocking=True)  # Else waiting spins on a decoder's core.
