@@ -263,6 +263,10 @@ def over_people(
     statistic: Callable[[Array], Array], people: Tallies, draws: Draws
 ) -> tuple[Array, Array]:
     """`statistic`, from (draws, images) means to (rows, draws), over participants and trials."""
+    if np.count_nonzero(people.counts.sum(axis=0)) == 1:
+        # A draw that lacks a lone participant keeps the observed means, so all draws are alike.
+        same = statistic(people.means()[None]).repeat(draws.participants.shape[1], axis=1)
+        return same, same
     with_people, with_trials = [], []
     for weights in in_batches(draws.participants):
         means = people.weighted_means(weights)
