@@ -4,9 +4,9 @@ import random
 
 import pytest
 
+from benchmarks.harness.trial_files import IMAGES, SAMPLES, simulate
 from howdeep_analysis.trials.dialects import DIALECTS
 from howdeep_proto.errors import InputError
-from tests.analysis.trials.samples import IMAGES, SAMPLES, simulate
 
 SEEDS = range(6)
 # What a user would name once the reader no longer knows the software.
