@@ -32,10 +32,19 @@ def _statistics(image: Pixels) -> Floats:
     # Mirrored margins keep opposite sides from meeting in an edge.
     margin = len(image) // 8
     padded = np.pad(planes[0] - planes[0].mean(), margin, "symmetric")
-    responses = np.fft.ifft2(np.fft.fft2(padded) * _filters(len(padded)))
-    energy = _cell_means(np.abs(responses[:, margin:-margin, margin:-margin]))
+    spectrum = np.fft.fft2(padded)
+    # A few filters at a time stay in the processor's cache.
+    energies = [_energy(spectrum, some, margin) for some in np.split(_filters(len(padded)), 8)]
     edges = _mean_and_spread(np.hypot(*np.gradient(planes[0]))[None])
-    return np.concatenate([energy, means, spreads, *edges])
+    return np.concatenate([*energies, means, spreads, *edges])
+
+
+def _energy(spectrum: np.ndarray, filters: Floats, margin: int) -> Floats:
+    """(filters, cells, cells). The inverse transform skips rows of zeros, and the margins."""
+    inside, passed = slice(margin, -margin), filters.any(axis=2)
+    rows = np.zeros((*passed.shape, len(spectrum) - 2 * margin), spectrum.dtype)
+    rows[passed] = np.fft.ifft((spectrum * filters)[passed])[:, inside]
+    return _cell_means(np.abs(np.fft.ifft(rows, axis=1)[:, inside]))
 
 
 @lru_cache(maxsize=4)
