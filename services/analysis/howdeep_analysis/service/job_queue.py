@@ -9,7 +9,7 @@ import secrets
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -105,11 +105,10 @@ class JobQueue:
         """The submitter's own job that is doing or has done this work, or else a new one."""
         key, submitter = self._runner.key(submission), submission.submitter
         twins = self._finished_with(key)
-        for twin in twins:
-            if submitter and twin.submitter == submitter:
-                return twin.job
+        if own := self._first_whole(it for it in twins if submitter and it.submitter == submitter):
+            return own.job
         self._store.uploads.make_room(0)
-        job, queue = secrets.token_hex(6), _COPIES if twins else _QUEUE
+        job, queue = secrets.token_hex(6), _COPIES if self._first_whole(twins) else _QUEUE
         self._store.add_job(job, submission)  # First, so that no deletion takes what is found next.
         if lacking := self._store.uploads.lacking(submission.digests()):
             self._store.remove_job(job)
@@ -171,13 +170,16 @@ class JobQueue:
         return [JobRow.of(row) for row in self._ask(DBOS.list_workflows, name=_WORKFLOW, **filters)]
 
     def _finished_with(self, key: str) -> list[JobRow]:
-        rows = [row for row in self._rows(status="SUCCESS") if row.finished_key == key]
-        return [row for row in rows if self._store.has_results(row.job.id)]
+        return [row for row in self._rows(status="SUCCESS") if row.finished_key == key]
+
+    def _first_whole(self, rows: Iterable[JobRow]) -> JobRow | None:
+        """A check unpacks the whole archive, and a class may have submitted the same work."""
+        return next((row for row in rows if self._store.has_results(row.job.id)), None)
 
     def _run(self, job: str, key: str) -> dict[str, Any]:
         """The outcome. A failure is one too, so that nothing tries it again."""
         with suppress(UnavailableError, OSError):  # Then it does the work itself.
-            for twin in self._finished_with(key):
+            if twin := self._first_whole(self._finished_with(key)):
                 self._runner.copy_results(twin.job.id, job)
                 return {"key": key, "progress": twin.job.progress.model_dump()}
         outcome: dict[str, Any] = {}
