@@ -1,4 +1,5 @@
 import errno
+import multiprocessing
 import shutil
 import subprocess
 import sys
@@ -15,7 +16,7 @@ from howdeep.sources import open_source
 from howdeep_analysis.readout import solver
 from howdeep_analysis.readout.layer_scores import Examples, cross_fit
 from howdeep_analysis.report.sentences import notes_on_split
-from howdeep_analysis.scoring import leakage, spool
+from howdeep_analysis.scoring import fitting, leakage, spool
 from howdeep_analysis.scoring.split import LabelledImages
 from howdeep_proto.errors import ConflictError, InputError, TooLargeError
 from howdeep_proto.images.fingerprints import fingerprint
@@ -293,3 +294,36 @@ def test_a_note_or_another_name_is_no_other_number(score, source):
     source.origin = {"note": "why", "model": "alias"}
     score()
     assert len(source.passes) == 1
+
+
+@pytest.fixture
+def in_processes(monkeypatch):
+    """Both layers together exceed the size, and neither does alone."""
+    monkeypatch.setattr(fitting, "CORES", 2)
+    monkeypatch.setattr(fitting, "SIDE_BY_SIDE_VALUES", 40 * 60)
+
+
+def test_processes_give_the_same_readouts(source, score, tmp_path, request, monkeypatch):
+    asked = {"spec": {"units": 60}, "unit_samples": 2}  # One layer is sampled, and one is whole.
+    expected = score(**asked).layers
+    shutil.rmtree(tmp_path / "home")
+    source.layers = Source().layers
+    request.getfixturevalue("in_processes")
+    monkeypatch.delattr(fitting, "fit_replicates")  # Only another process still has it.
+    for one, other in zip(expected, score(**asked).layers, strict=True):
+        assert np.array_equal(one.readout.margins, other.readout.margins)
+        assert np.array_equal(one.replicates.half_margins, other.replicates.half_margins)
+
+
+def test_cancelling_ends_the_processes(score, in_processes):
+    earlier, started = set(multiprocessing.active_children()), set()
+
+    def cancel(stage, done, total):
+        started.update(set(multiprocessing.active_children()) - earlier)
+        if started:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        score(spec={"units": 60}, progress=cancel, fold_repeats=100)
+    assert len(started) == 2
+    assert not any(process.is_alive() for process in started)

@@ -1,17 +1,18 @@
 """From a source of features and labelled images to each layer's decision scores."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sized
 from contextlib import closing
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import chain
 
 import numpy as np
 
-from howdeep_analysis.readout.layer_scores import Examples, Readout
-from howdeep_analysis.readout.replicates import PAIRS, Replicates, fit_replicates
+from howdeep_analysis.readout.layer_scores import Readout
+from howdeep_analysis.readout.replicates import PAIRS, Replicates
 from howdeep_analysis.readout.solver import Heartbeat
+from howdeep_analysis.scoring.fitting import Fitter
 from howdeep_analysis.scoring.leakage import refuse_seen_stimuli
 from howdeep_analysis.scoring.split import Split
 from howdeep_analysis.scoring.spool import Spool
@@ -76,17 +77,14 @@ def score_model(
         with closing(Spool(len(split.images), settings.home)) as spool:
             spool.fill(_checked_features(source, request, split, provenance, progress))
             stage = f"Readouts of {spec.model}"
-            for layer, refs in missing.items():
-                found[layer] = fit_replicates(
-                    partial(_examples, spool, split, refs),
-                    split.stimuli,
-                    refs[0].is_sample_of(layer.shape),
-                    options,
-                    settings.device,
-                    _repeating(progress, stage, len(found), len(samples)),
-                    pairs,
-                )
-                stored.put(refs[0], found[layer])
+            fitter = Fitter(
+                split.answers, split.groups, split.stimuli, options, settings.device, pairs
+            )
+            heartbeat = _repeating(progress, stage, found, len(samples))
+            with closing(fitter.fit_layers(missing, spool, heartbeat)) as fitted:
+                for layer, replicates in fitted:
+                    found[layer] = replicates
+                    stored.put(missing[layer][0], replicates)
             progress(stage, len(found), len(samples))
 
     layers = [
@@ -102,10 +100,6 @@ def _samples_of(layer: LayerInfo, spec: FeatureSpec, count: int) -> list[LayerRe
     if not first.is_sample_of(layer.shape):
         return [replace(first, seed=0)] * count
     return [first.replicate(number) for number in range(count)]
-
-
-def _examples(spool: Spool, split: Split, samples: list[LayerRef], number: int) -> Examples:
-    return Examples(spool.read(str(samples[number])), split.answers, split.groups)
 
 
 def _request(
@@ -156,15 +150,15 @@ def _checked_features(
         )
 
 
-def _repeating(progress: Progress, stage: str, done: int, total: int) -> Heartbeat:
-    """Reports at once and then twice a second, which is the caller's chance to cancel."""
-    due = 0.0
+def _repeating(progress: Progress, stage: str, done: Sized, total: int) -> Heartbeat:
+    """Reports when `done` grows and twice a second, which is the caller's chance to cancel."""
+    due, reported = 0.0, -1
 
     def heartbeat() -> None:
-        nonlocal due
-        if time.monotonic() >= due:
-            progress(stage, done, total)
-            due = time.monotonic() + 0.5
+        nonlocal due, reported
+        if time.monotonic() >= due or len(done) > reported:
+            progress(stage, len(done), total)
+            due, reported = time.monotonic() + 0.5, len(done)
 
     return heartbeat
 

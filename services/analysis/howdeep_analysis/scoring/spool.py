@@ -40,6 +40,9 @@ class Spool:
                 self._file.flush()
             done += len(batch[layer])
 
+    def units(self, layer: str) -> int:
+        return self._stretches[layer][1]
+
     def read(self, layer: str) -> Floats:
         start, units = self._stretches[layer]
         features = np.empty((self._images, units), np.float32)
