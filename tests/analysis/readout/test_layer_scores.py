@@ -8,9 +8,9 @@ from sklearn.svm import LinearSVC
 from threadpoolctl import threadpool_limits
 
 from benchmarks.harness.simulated import SimulatedLayer
-from howdeep_analysis.readout import devices
+from howdeep_analysis.readout import devices, layer_scores
 from howdeep_analysis.readout.folds import draw_folds, groups_per_class
-from howdeep_analysis.readout.layer_scores import Examples, cross_fit, layer_scores, train_and_score
+from howdeep_analysis.readout.layer_scores import Examples, cross_fit, train_and_score
 from howdeep_proto.options.readout import ReadoutOptions
 
 
