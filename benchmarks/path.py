@@ -63,14 +63,15 @@ def caches(scratch: Path, count: int = 4096) -> None:
         report(f"Cold, simulated H100, {count} images", race(rivals, 5), count)
 
 
-def lock(scratch: Path, count: int = 4096, samples_per_second: int = 250) -> None:
+def lock(scratch: Path, count: int = 8192, samples_per_second: int = 250) -> None:
     """At a rate that leaves a core free, so that a thread is seldom stopped while it holds it."""
     folder, profile = write_photos(scratch / "lock", count), scratch / "profile.txt"
     watch = [program("py-spy"), "record", "--gil", "--nonblocking", "--format", "raw"]
     watch += ["--rate", str(samples_per_second), "--output", profile, "--pid", str(os.getpid())]
-    sleeping.install(0.003)
+    sleeping.install(0.0025)
     with redis_server() as redis:
         for name, settings in {"embedded": {}, "Redis": {"redis_url": redis.url}}.items():
+            extract(write_photos(scratch / "warm", 64), new_spec(), **settings)
             with subprocess.Popen(watch, stdout=subprocess.PIPE) as spy:
                 spy.stdout.readline()
                 extract(folder, new_spec(), **settings)

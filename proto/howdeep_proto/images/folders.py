@@ -80,8 +80,9 @@ def check_file_size(name: str, size: int) -> None:
 
 def read_file(name: str, path: Path) -> bytes:
     try:
-        check_file_size(name, path.stat().st_size)
-        return path.read_bytes()
+        with path.open("rb", buffering=0) as file:
+            check_file_size(name, os.fstat(file.fileno()).st_size)
+            return file.readall()
     except OSError as error:
         raise InputError(f"Can't read {name!r}: {error.strerror}.") from error
 

@@ -23,6 +23,7 @@ Pixels = NDArray[np.uint8]
 # Without this list Pillow hands EPS files to Ghostscript.
 _FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP", "GIF", "PPM")
 _WHITE_IS_ZERO = 0
+_PIXELS_PER_STRIP = 2**17
 _MOST_BYTES_TO_OPEN_WEBP = 8 * MAX_IMAGE_PIXELS
 """libwebp sets two canvases aside before it tells their size."""
 _TOO_LARGE = (
@@ -135,10 +136,17 @@ def _upright_rgb(stored: Image.Image, data: bytes, background: str) -> Image.Ima
         is_deep = stored.mode == "F" or stored.mode.startswith("I")
         image = _to_8_bits(stored) if is_deep else stored
         image = image.convert("RGBA" if image.has_transparency_data else "RGB")
-    if image.mode == "RGBA":
-        image = Image.alpha_composite(Image.new("RGBA", image.size, background), image)
-        return image.convert("RGB")
-    return image
+    return _laid_on(background, image) if image.mode == "RGBA" else image
+
+
+def _laid_on(background: str, image: Image.Image) -> Image.Image:
+    """In strips: Pillow blends with the GIL held, which for a huge image stalls a whole service."""
+    flat, rows = Image.new("RGB", image.size, None), max(1, _PIXELS_PER_STRIP // image.width)
+    for top in range(0, image.height, rows):
+        strip = image.crop((0, top, image.width, min(top + rows, image.height)))
+        canvas = Image.new("RGBA", strip.size, background)
+        flat.paste(Image.alpha_composite(canvas, strip), (0, top))
+    return flat
 
 
 def prepare(image: Image.Image, options: Preprocessing, format: InputFormat) -> Image.Image:

@@ -4,6 +4,7 @@ import logging
 import mimetypes
 import signal
 import socket
+import sys
 import traceback
 from collections.abc import Callable
 from pathlib import Path
@@ -161,5 +162,7 @@ def run(app: FastAPI, host: str, port: int) -> None:
     """Serves until SIGTERM or Ctrl-C, then lets open requests finish."""
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     log.setLevel(logging.INFO)
+    # A request passes through many threads, and each waits this long while an export computes.
+    sys.setswitchinterval(0.001)
     on_termination(signal.SIG_DFL)  # Raising, as commands do, would wait for the running work.
     uvicorn.run(app, host=host, port=port, **UVICORN_OPTIONS)

@@ -1,3 +1,4 @@
+import io
 import struct
 
 import numpy as np
@@ -10,7 +11,7 @@ from PIL import Image
 from torchvision.transforms import functional
 
 from howdeep_proto.errors import HowdeepError, InputError, TooLargeError
-from howdeep_proto.images.pixels import network_input
+from howdeep_proto.images.pixels import decoded, network_input
 from howdeep_proto.options.features import InputFormat, Preprocessing
 from tests.extractor.pictures import decode, encoded, picture
 
@@ -147,3 +148,11 @@ def test_damage_gives_pixels_or_our_own_error(format, position, junk):
         assert pixels(data[:position] + junk + data[position + len(junk) :]).shape == (224, 224, 3)
     except HowdeepError as error:
         assert "'a.img'" in str(error)
+
+
+def test_transparency_in_strips_is_that_of_the_whole_image():
+    image = Image.fromarray(np.random.default_rng(0).integers(0, 256, (700, 500, 4), np.uint8))
+    image.save(file := io.BytesIO(), "PNG", compress_level=0)
+    whole = Image.alpha_composite(Image.new("RGBA", image.size, "#204060"), image).convert("RGB")
+    with decoded(file.getvalue(), "", "#204060") as found:
+        assert (found.mode, found.tobytes()) == ("RGB", whole.tobytes())

@@ -13,7 +13,7 @@ from howdeep_extractor.cache.store import StoreError, Value
 from howdeep_proto.errors import InputError
 
 _TIMEOUT_SECONDS = 0.5
-_BYTES_PER_WRITE = 2**20
+_BYTES_PER_WRITE = 2**22
 """Redis answers nobody else during a command, so each is kept short."""
 
 
