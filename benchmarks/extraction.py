@@ -174,6 +174,7 @@ def cached(url: str, scratch: Path, count: int = 192) -> None:
             features(address, photos)
             rivals[f"{name}, 32 a request, 3 in flight"] = partial(as_our_client_sends, address)
             rivals[f"{name}, one request"] = partial(features, address, photos, cached=True)
+        rivals["embedded, one image a request"] = lambda: [post(url, [photo]) for photo in photos]
         for accept in (wire.NPZ, wire.JSON):
             rivals[f"embedded, {accept}, not parsed"] = partial(post, url, photos, accept=accept)
         report(f"Cached POST /features, {count} images", race(rivals), count)

@@ -6,7 +6,6 @@ from typing import Any
 
 import redis
 from redis.backoff import NoBackoff
-from redis.connection import PythonRespSerializer
 from redis.retry import Retry
 
 from howdeep_extractor.cache.store import StoreError, Value
@@ -31,9 +30,6 @@ class RedisStore:
             )
         except ValueError as error:
             raise InputError("HOWDEEP_REDIS_URL must look like redis://HOST:6379.") from error
-        # This packer sends values from where they lie. hiredis's copies them, holding the GIL.
-        packer = PythonRespSerializer(2**16, self._client.get_encoder().encode)
-        self._client.get_connection_kwargs()["command_packer"] = packer
 
     def get(self, keys: Sequence[bytes]) -> list[bytes | None]:
         try:
