@@ -13,7 +13,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -39,18 +39,24 @@ Rivals = dict[str, Callable[[], object]]
 http = httpx.Client(timeout=600)
 
 
-def post(
-    url: str, photos: Sequence[bytes], model: str = "vgg16", accept: str = wire.PROTOBUF
-) -> bytes:
+def posting(
+    url: str, photos: Sequence[bytes], model: str, accept: str
+) -> AbstractContextManager[httpx.Response]:
     files = [("images", ("photo.jpg", data)) for data in photos]
-    reply = http.post(
-        f"{url}/features", data={"model": model}, files=files, headers={"Accept": accept}
+    return http.stream(
+        "POST", f"{url}/features", data={"model": model}, files=files, headers={"Accept": accept}
     )
-    return reply.raise_for_status().content
+
+
+def post(url: str, photos: Sequence[bytes], accept: str = wire.PROTOBUF) -> bytes:
+    with posting(url, photos, "vgg16", accept) as reply:
+        return reply.raise_for_status().read()
 
 
 def features(url: str, photos: Sequence[bytes], model: str = "vgg16", cached: bool = False) -> None:
-    batch = wire.from_protobuf(post(url, photos, model))
+    """Parses the reply as it arrives, as howdeep's client does."""
+    with posting(url, photos, model, wire.PROTOBUF) as reply:
+        batch = wire.from_protobuf(reply.raise_for_status().iter_bytes())
     assert batch.cached == [cached] * len(photos)
 
 
