@@ -21,6 +21,7 @@ from howdeep_proto.contract.source import FeatureSource
 from howdeep_proto.errors import ConflictError, HowdeepError, UnavailableError
 from howdeep_proto.feature_files.features import Features
 from howdeep_proto.files.memo import key_of
+from howdeep_proto.files.outputs import new_file
 from howdeep_proto.files.scratch import remove_abandoned, scratch_folder
 from howdeep_proto.images.folders import ImageFile, TrialFiles
 from howdeep_proto.progress import Notify, Progress
@@ -56,9 +57,8 @@ class JobRunner:
         return key_of(self._software, networks, submission.model_dump(exclude={"submitter"}))
 
     def copy_results(self, finished: str, job: str) -> None:
-        with scratch_folder(self._store.folder(job)) as scratch:
-            shutil.copyfile(self._store.archive(finished), scratch / "copy")
-            (scratch / "copy").replace(self._store.archive(job))
+        with new_file(self._store.archive(job)) as draft:
+            shutil.copyfile(self._store.archive(finished), draft)
 
     def run(self, job: str, progress: Progress, notify: Notify) -> str:
         """Writes the job's archive, and returns the key that it has now."""

@@ -107,6 +107,8 @@ class Cache:
         """From the entries of one layout, for the images that lack any of its taps."""
         offered = [name in layout for name in arrays]
         lacking = np.flatnonzero(~hits[:, offered].all(axis=1)).tolist()
+        if not lacking:
+            return
         width = sum(layout.values())
         ends = dict(zip(layout, np.cumsum([*layout.values()]).tolist(), strict=True))
         keys = _keys(setup, layout, images)

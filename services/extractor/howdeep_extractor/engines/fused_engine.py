@@ -4,7 +4,6 @@ import math
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -13,7 +12,7 @@ from howdeep_extractor.engines.engine import Engine
 from howdeep_extractor.models.chains import Chain, ChainWeights, Shape, with_inputs
 from howdeep_extractor.models.networks import Network
 from howdeep_proto.arrays import Floats, Indices
-from howdeep_proto.contract.sampling import Tap
+from howdeep_proto.contract.sampling import Tap, keeping_indices
 from howdeep_proto.images.pixels import Pixels
 
 if TYPE_CHECKING:
@@ -110,7 +109,7 @@ def _read(maps: Floats, tap: Tap) -> Floats:
     return maps.reshape(len(maps), -1).take(_channels_last(tap), axis=1)
 
 
-@lru_cache(maxsize=256)
+@keeping_indices
 def _channels_last(tap: Tap) -> Indices:
     """Where a sample's units lie in a flat map of ours. A tap counts them channels first."""
     channels = tap.layer.shape[0]
