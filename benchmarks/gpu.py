@@ -90,14 +90,17 @@ def stream(folder: Path, model: str, url: str | None = None, **settings: object)
 
 def speed(scratch: Path) -> None:
     few = IMAGES // 32
-    folder, small = write_photos(scratch / "speed", IMAGES), write_photos(scratch / "few", few)
-    batches, name = loader(folder, 128), torch.cuda.get_device_name() if ON_GPU else "the CPU"
+    small = write_photos(scratch / "few", few)
+    name = torch.cuda.get_device_name() if ON_GPU else "the CPU"
     vgg16, resnet50 = weighted("vgg16"), weighted("resnet50")
     cases = [(vgg16, "float16"), (resnet50, "float16")] if ON_GPU else []
     for model, precision in [*cases, (vgg16, "float32")]:
         os.environ["HOWDEEP_PRECISION"] = precision
+        count = IMAGES // 4 if precision == "float32" else IMAGES
+        folder = write_photos(scratch / f"{model}-{precision}".replace(":", "-"), count)
+        batches = loader(folder, 128)
         rivals = {
-            "howdeep.extract": lambda model=model: howdeep.extract(
+            "howdeep.extract": lambda model=model, folder=folder: howdeep.extract(
                 folder, model, seed=time.monotonic_ns() % 2**32
             ),
             "streamed, embedded cache": partial(stream, folder, model),
@@ -107,11 +110,10 @@ def speed(scratch: Path) -> None:
         if precision == "float32":  # The network is the limit, so the cache does not matter.
             del rivals["streamed, embedded cache"], rivals["streamed, no cache"]
         stream(small, model)
-        rounds = 2 if precision == "float32" else 3
-        report(f"{model}, {precision}, {IMAGES} JPEGs, {name}", race(rivals, rounds), IMAGES)
+        report(f"{model}, {precision}, {count} JPEGs, {name}", race(rivals), count)
     del os.environ["HOWDEEP_PRECISION"]
     copying = WholeMaps(vgg16, DEVICE, "float16" if ON_GPU else "float32")
-    seconds = race({"whole maps": partial(copying.through, loader(small, 32))}, 2)
+    seconds = race({"whole maps": partial(copying.through, loader(small, 32))})
     report(f"Copying whole maps to the host, {few} JPEGs", seconds, few)
 
 
@@ -119,7 +121,7 @@ def served(scratch: Path) -> None:
     folder, model = write_photos(scratch / "served", IMAGES // 2), weighted("vgg16")
     with service("extractor") as server:
         stream(write_photos(scratch / "few", IMAGES // 32), model, server.url)
-        seconds = race({"one client": partial(stream, folder, model, server.url)}, 2)
+        seconds = race({"one client": partial(stream, folder, model, server.url)})
     report(f"POST /features, {model}, {IMAGES // 2} JPEGs", seconds, IMAGES // 2)
 
 
