@@ -47,9 +47,9 @@ _LARGE = Allowance(limits.MAX_LARGE_DECODING_BYTES)
 
 def bytes_to_decode(image: Image.Image) -> int:
     """The peak from an opened file to a small square. A copy takes 4 bytes a pixel."""
-    # Transparency, deep samples and the buffers of other codecs each cost more copies.
-    is_plain_photograph = image.format in ("JPEG", "MPO") and image.mode != "CMYK"
-    bytes_per_pixel = 11 if is_plain_photograph else limits.MAX_DECODING_BYTES_PER_PIXEL
+    # CMYK and the buffers of other codecs cost more copies.
+    is_lean = image.format in ("JPEG", "MPO", "PNG") and image.mode != "CMYK"
+    bytes_per_pixel = 12 if is_lean else limits.MAX_DECODING_BYTES_PER_PIXEL
     return bytes_per_pixel * image.width * image.height
 
 

@@ -47,6 +47,7 @@ def costly(tmp_path_factory):
         "progressive.jpg": ("RGB", {"progressive": True, "subsampling": 0}),
         "print.jpg": ("CMYK", {"progressive": True}),
         "clear.png": ("RGBA", {"compress_level": 1}),
+        "deep.png": ("I;16", {"compress_level": 1, "transparency": 0}),
         "floats.tif": ("F", {"compression": "tiff_lzw"}),
         "clear.webp": ("RGBA", {"lossless": True, "method": 0, "quality": 0}),
     }
@@ -83,7 +84,7 @@ for path in sys.argv[1:]:
 
 
 def test_large_images_take_turns_and_hold_up_no_ordinary_one(monkeypatch):
-    large, ordinary = (encoded(Image.new("L", (width, 1000))) for width in (2000, 1000))
+    large, ordinary = (encoded(Image.new("L", (width, 1000))) for width in (3000, 1000))
     monkeypatch.setattr(decoding_memory, "_LARGE", Allowance(60_000_000))  # Room for one.
     with ThreadPoolExecutor() as pool:
         with pytest.raises(InputError):  # A failure gives its room back.
@@ -92,7 +93,7 @@ def test_large_images_take_turns_and_hold_up_no_ordinary_one(monkeypatch):
             second = pool.submit(decode, large, "second")
             assert pool.submit(decode, ordinary, "ordinary").result(30).size == (1000, 1000)
             assert not wait([second], 0.3).done
-        assert second.result(30).size == (2000, 1000)
+        assert second.result(30).size == (3000, 1000)
 
 
 def test_small_takers_do_not_overtake_a_large_one():
