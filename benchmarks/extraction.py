@@ -56,7 +56,8 @@ def post(url: str, photos: Sequence[bytes], accept: str = wire.PROTOBUF) -> byte
 def features(url: str, photos: Sequence[bytes], model: str = "vgg16", cached: bool = False) -> None:
     """Parses the reply as it arrives, as howdeep's client does."""
     with posting(url, photos, model, wire.PROTOBUF) as reply:
-        batch = wire.from_protobuf(reply.raise_for_status().iter_bytes())
+        parts = reply.raise_for_status().iter_bytes()
+        batch = wire.from_protobuf(parts, int(reply.headers["content-length"]))
     assert batch.cached == [cached] * len(photos)
 
 

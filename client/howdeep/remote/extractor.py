@@ -110,7 +110,7 @@ class RemoteExtractor:
         def read(reply: httpx.Response) -> FeatureBatch:
             if replier := reply.headers.get(CAPACITY_HEADER):
                 self._repliers.append(replier)
-            return wire.from_protobuf(reply.iter_bytes())
+            return wire.from_protobuf(reply.iter_bytes(), int(reply.headers.get("content-length", 0)))
 
         # Kubernetes shares out connections, not requests, among the extractors of an address.
         headers = {"Accept": wire.PROTOBUF, "Connection": "close"}

@@ -89,13 +89,19 @@ def to_protobuf(batch: FeatureBatch) -> list[Part]:
     return parts
 
 
-def from_protobuf(body: bytes | Iterable[bytes]) -> FeatureBatch:
-    """From a whole reply, or its parts as they arrive. Values go straight into their arrays."""
+def from_protobuf(body: bytes | Iterable[bytes], stated_length: int = 0) -> FeatureBatch:
+    """From a whole reply, or its parts as they arrive. Values go straight into their arrays.
+
+    With a `stated_length` the arrays share one block, which the system provides much faster.
+    """
     reader = FieldReader([body] if isinstance(body, bytes) else body)
+    room = np.empty(stated_length // 4, np.float32)
     head, layers = [], []
     for field in reader.fields():
         if field.number == _LAYERS_FIELD:
-            layers.append(_read_layer(reader, field.size))
+            layer, values = _read_layer(reader, field.size, room)
+            layers.append((layer, values))
+            room = room[len(values) :]
         else:
             head += [field.head, reader.read(field.size)]
     reply = features_pb2.FeaturesReply.FromString(b"".join(head))
@@ -109,11 +115,12 @@ def from_protobuf(body: bytes | Iterable[bytes]) -> FeatureBatch:
     )
 
 
-def _read_layer(reader: FieldReader, size: int) -> tuple[features_pb2.Layer, Floats]:
+def _read_layer(reader: FieldReader, size: int, room: Floats) -> tuple[features_pb2.Layer, Floats]:
     head, values = [], np.empty(0, np.float32)
     for field in reader.fields(size):
         if field.number == _VALUES_FIELD:
-            values = np.empty(field.size // 4, np.float32)
+            count = field.size // 4
+            values = room[:count] if count <= len(room) else np.empty(count, np.float32)
             reader.read_into(raw_bytes(values))
         else:
             head += [field.head, reader.read(field.size)]

@@ -6,7 +6,7 @@ import pytest
 
 import howdeep
 from howdeep_extractor.models import catalogue
-from howdeep_extractor.models.weights import file_sha256
+from howdeep_extractor.models.weights import _sha256_of_version, file_sha256
 from tests.extractor.pictures import write_pictures
 
 EXTRACT = """
@@ -44,4 +44,5 @@ def test_a_weight_file_is_hashed_again_when_it_changes_or_its_memo_is_damaged(tm
     memos = list(home.glob("hashes/*"))
     for memo in memos:
         memo.write_bytes(memo.read_bytes().replace(b"a", b"b"))
+    _sha256_of_version.cache_clear()  # As in a new process.
     assert len(memos) == 2 and file_sha256(file, home) == hashlib.sha256(data).hexdigest()

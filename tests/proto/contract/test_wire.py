@@ -49,9 +49,9 @@ def test_each_format_holds_the_batch(images, failed):
     served = [entry for entry in entries if not entry.error]
     message, npz = features_pb2.FeaturesReply.FromString(as_protobuf), np.load(io.BytesIO(as_npz))
     assert [entry.name for entry in served] == list(npz["images"]) == batch.names
-    read = [
-        wire.from_protobuf(it) for it in (message.SerializeToString(), in_parts(as_protobuf, 9))
-    ]
+    lengths = 0, len(as_protobuf) // 2, len(as_protobuf)  # A proxy may drop it, or compress.
+    read = [wire.from_protobuf(in_parts(as_protobuf, 9), length) for length in lengths]
+    read.append(wire.from_protobuf(message.SerializeToString()))
     for layer, (name, values) in zip(message.layers, batch.features.items(), strict=True):
         assert (layer.name, layer.units, layer.values) == (name, values.shape[1], values.tobytes())
         assert np.float32([entry.features[name] for entry in served]).tobytes() == values.tobytes()
@@ -92,4 +92,4 @@ def test_no_format_copies_a_whole_row(write):
 
 def test_reading_takes_the_memory_of_the_arrays_alone():
     body = b"".join(wire.to_protobuf(batch_of(1, [2_000_000])))
-    assert peak_bytes(lambda: wire.from_protobuf(in_parts(body, 2**16))) < 1.1 * len(body)
+    assert peak_bytes(lambda: wire.from_protobuf(in_parts(body, 2**16), len(body))) < 1.1 * len(body)

@@ -8,6 +8,8 @@ A directory of recent layouts lets a request find its taps in the entries of oth
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from itertools import accumulate
 
 import numpy as np
 from xxhash import xxh3_64_digest, xxh3_64_intdigest
@@ -19,7 +21,7 @@ from howdeep_extractor.cache.write_behind import WriteBehind
 from howdeep_proto.arrays import Flags, Floats
 from howdeep_proto.contract.features import NumericalIdentity
 from howdeep_proto.contract.sampling import Tap
-from howdeep_proto.limits import MAX_CACHED_UNITS, MEGABYTE
+from howdeep_proto.limits import MAX_CACHED_UNITS, MAX_LAYERS_PER_REQUEST, MEGABYTE
 from howdeep_proto.options.features import Preprocessing
 from howdeep_proto.settings import Settings
 
@@ -41,6 +43,7 @@ def setup_name(numerics: NumericalIdentity, preprocessing: Preprocessing) -> str
     return _digest(*numerics, preprocessing.model_dump_json())
 
 
+@lru_cache(MAX_LAYERS_PER_REQUEST)
 def tap_name(tap: Tap) -> str:
     return _digest(tap.layer.model_dump_json(), tap.units, tap.seed)
 
@@ -110,20 +113,22 @@ class Cache:
         if not lacking:
             return
         width = sum(layout.values())
-        ends = dict(zip(layout, np.cumsum([*layout.values()]).tolist(), strict=True))
+        wanted = [
+            (arrays[name], slice(end - layout[name], end))
+            for name, end in zip(layout, accumulate(layout.values()), strict=True)
+            if name in arrays
+        ]
         keys = _keys(setup, layout, images)
         step = max(1, min(_BYTES_PER_READ // (4 * width), _ENTRIES_PER_READ))
         for start in range(0, len(lacking), step):
             part = lacking[start : start + step]
             contents = self._get([keys[image] for image in part])
             found = {image: it for image, it in zip(part, contents, strict=True) if it}
-            if not found:
-                continue
-            rows = np.stack([np.frombuffer(content, np.float32) for content in found.values()])
-            places = np.array([*found])
-            for name in arrays.keys() & layout.keys():
-                arrays[name][places] = rows[:, ends[name] - layout[name] : ends[name]]
-            hits[places] |= offered
+            for image, content in found.items():
+                values = np.frombuffer(content, np.float32)
+                for rows, stretch in wanted:
+                    rows[image] = values[stretch]
+            hits[[*found]] |= offered
 
     def write(self, setup: str, images: Sequence[str], arrays: Mapping[str, Floats]) -> None:
         """Copies the rows and returns; they are stored in the background."""

@@ -23,7 +23,7 @@ class RedisStore:
                 url,
                 socket_timeout=_TIMEOUT_SECONDS,
                 socket_connect_timeout=_TIMEOUT_SECONDS,
-                socket_read_size=2**18,
+                socket_read_size=2**21,  # Else each value is read in parts and joined.
                 # Once, for a pooled connection that a restart has cut; a timeout is final.
                 retry=Retry(NoBackoff(), 1, supported_errors=(redis.ConnectionError,)),
                 max_connections=1024,

@@ -8,7 +8,7 @@ import os
 import re
 import urllib.error
 from collections.abc import Callable, Iterator, Mapping
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -93,8 +93,13 @@ def _from_url(url: str) -> Path:
 
 def file_sha256(path: Path, home: Path) -> str:
     """Remembered while the file is untouched: hashing VGG16 takes longer than a cached run."""
-    memo, status = Memo(home / "hashes"), path.stat()
-    key = key_of(str(path.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    status = path.stat()
+    return _sha256_of_version(path, home, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+
+
+@lru_cache(maxsize=64)
+def _sha256_of_version(path: Path, home: Path, *size_and_times: int) -> str:
+    memo, key = Memo(home / "hashes"), key_of(str(path.resolve()), *size_and_times)
     if (digest := memo.get(key)) is None:
         with path.open("rb") as file:
             digest = hashlib.file_digest(file, "sha256").hexdigest()

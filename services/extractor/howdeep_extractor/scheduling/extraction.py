@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import cached_property, partial
-from itertools import compress, groupby
+from itertools import accumulate, compress, groupby
 from operator import itemgetter
 
 import numpy as np
@@ -17,6 +17,7 @@ from howdeep_extractor.models.networks import Network
 from howdeep_extractor.scheduling.batcher import Work
 from howdeep_extractor.scheduling.decoders import LargeImages, decode_one
 from howdeep_extractor.scheduling.runner import PendingImage, Recipe, Row, Runner
+from howdeep_proto.arrays import Floats
 from howdeep_proto.contract.features import Failure, FeatureBatch, ModelInfo, Provenance
 from howdeep_proto.contract.sampling import Tap
 from howdeep_proto.contract.uploads import Upload
@@ -90,10 +91,7 @@ class Extraction:
         self._uploads, self._spec, self._skip_bad = uploads, spec, skip_bad
         self._batcher, self._provenance = runner.batcher, spec.provenance(runner.engine)
         self.capacity = runner.engine.capacity
-        self._arrays = {
-            name: np.empty((len(uploads), tap.width), np.float32)
-            for name, tap in spec.distinct_taps.items()
-        }
+        self._arrays = _empty_rows(len(uploads), spec.distinct_taps)
         setup = setup_name(self._provenance.numerics, spec.preprocessing)
         with metrics.STAGE_SECONDS.labels("cache_read").time():
             hits = cache.read_into(setup, [upload.sha256 for upload in uploads], self._arrays)
@@ -210,6 +208,16 @@ class Extraction:
     def close(self) -> None:
         self._batcher.withdraw(self)
         self._large.withdraw()
+
+
+def _empty_rows(images: int, taps: Mapping[str, Tap]) -> dict[str, Floats]:
+    """Parts of one block, which the system provides much faster than many small ones."""
+    ends = list(accumulate(images * tap.width for tap in taps.values()))
+    block = np.empty(ends[-1], np.float32)
+    return {
+        name: block[end - images * tap.width : end].reshape(images, tap.width)
+        for (name, tap), end in zip(taps.items(), ends, strict=True)
+    }
 
 
 def _run_of(computed: tuple[int, tuple[int, Row]]) -> tuple[int, int, int]:
