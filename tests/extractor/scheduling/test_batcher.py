@@ -1,5 +1,6 @@
 import threading
 import time
+from concurrent.futures import Future
 from types import SimpleNamespace
 
 import pytest
@@ -9,6 +10,14 @@ from hypothesis import strategies as st
 from benchmarks.harness.sleeping import SleepingEngine
 from howdeep_extractor.scheduling import batcher
 from howdeep_extractor.scheduling.batcher import Batcher, Work
+
+
+def submit(batcher, owner, keys, group="group", size=8):
+    """A future for each key, whose result may be an exception."""
+    futures = [Future() for _ in keys]
+    work = [Work(key, group, None, [it.set_result]) for key, it in zip(keys, futures, strict=True)]
+    batcher.submit(owner, work, size)
+    return futures
 
 
 class Lane:
@@ -30,11 +39,11 @@ class Lane:
         return [ValueError() if work.key == "bad" else f"row {work.key}" for work in batch]
 
     def submit(self, owner, keys, group="group", size=8):
-        return self.batcher.submit(owner, [Work(key, group, None) for key in keys], size)
+        return submit(self.batcher, owner, keys, group, size)
 
     def finish(self, work):
         self.go.set()
-        return [piece.result.exception(30) or piece.result.result() for piece in work]
+        return [piece.result(30) for piece in work]
 
 
 def test_requests_of_one_group_share_a_batch_and_a_failure_stays_alone():
@@ -66,7 +75,15 @@ def test_abandoned_work_is_dropped_unless_another_wants_it():
     wanted = lane.submit("stays", [50]) + lane.submit("last", range(200, 230))
     lane.batcher.withdraw("gone")
     assert lane.finish(wanted)[0] == "row 50"
-    assert [work.key for work in abandoned if work.taken] == [50]
+    assert [key for key, work in enumerate(abandoned) if work.done()] == [50]
+    assert [key for batch in lane.batches[1:] for key in batch if key < 100] == [50]
+
+
+def test_a_receiver_that_fails_does_not_stop_the_lane(caplog):
+    lane = Lane()
+    lane.batcher.submit("broken", [Work(1, "group", None, [float])], 8)
+    assert lane.finish(lane.submit("a", [1, 2])) == ["row 1", "row 2"]
+    assert "could not be delivered" in caplog.text
 
 
 def test_costly_images_count_as_whole_batches():
@@ -79,8 +96,8 @@ def test_costly_images_count_as_whole_batches():
 def test_little_of_a_gpus_batches_is_padding(images):
     sizes, engine = [], SleepingEngine(0)
     gpu = Batcher(lambda batch: sizes.append(len(batch)) or batch, engine.lanes, engine.granule)
-    for work in gpu.submit("a", [Work(i, "", None) for i in range(images)], engine.batch_size):
-        work.result.result(30)
+    for work in submit(gpu, "a", range(images), size=engine.batch_size):
+        work.result(30)
     assert sum(sizes) == images > 0.95 * sum(map(engine.padded_size, sizes))
     assert min(sizes) >= engine.batch_size / 2 and max(sizes) <= engine.batch_size
 
@@ -111,5 +128,5 @@ def test_running_out_of_memory_shrinks_the_batch_for_a_while(full, monkeypatch):
 
 def test_a_lane_keeps_its_thread_between_requests():
     lane = Batcher(lambda batch: [threading.current_thread()], lanes=1)
-    threads = {lane.submit(i, [Work(i, "group", None)], 8)[0].result.result(30) for i in range(50)}
+    threads = {submit(lane, i, [i])[0].result(30) for i in range(50)}
     assert len(threads) == 1

@@ -10,14 +10,15 @@ import threading
 import time
 from bisect import insort
 from collections.abc import Callable, Hashable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, field
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 from weakref import WeakValueDictionary
 
 from howdeep_extractor import metrics
 from howdeep_proto.errors import OutOfMemoryError, is_out_of_memory
+from howdeep_proto.progress import log
 
 SHRUNK_SECONDS = 60
 """How long batches stay small after memory ran out: another program may give it back."""
@@ -31,7 +32,8 @@ class Work:
     group: Any
     """Only work of one group can share a batch."""
     payload: Any
-    result: Future[Any] = field(default_factory=Future)
+    receivers: list[Callable[[Any], None]]
+    """Each is called with the result or the exception. A Future an image would slow a GPU down."""
     taken: bool = False
 
 
@@ -64,10 +66,9 @@ class Batcher:
         self._clock = 0.0
         self._images_running = self._busy_lanes = 0
 
-    def submit(self, owner: object, wanted: Sequence[Work], batch_size: int) -> list[Work]:
-        """The work to wait for, in order: the given piece, or an equal one that is under way."""
+    def submit(self, owner: object, wanted: Sequence[Work], batch_size: int) -> None:
         with self._lock:
-            shared = [self._unfinished.setdefault(work.key, work) for work in wanted]
+            shared = [self._share(work) for work in wanted]
             # Work that waits in a long request's queue is queued again here, so it is not held up.
             waiting = [work for work in dict.fromkeys(shared) if not work.taken]
             cuts = self._cuts(len(waiting), batch_size)
@@ -80,7 +81,13 @@ class Batcher:
             for _ in range(min(len(cuts) - 1, self._lanes - self._busy_lanes)):
                 self._busy_lanes += 1
                 self._threads.submit(self._drive_lane)
-        return shared
+
+    def _share(self, work: Work) -> Work:
+        """This work, or an equal one that is under way and takes over its receivers."""
+        first = self._unfinished.setdefault(work.key, work)
+        if first is not work:
+            first.receivers += work.receivers
+        return first
 
     def _cuts(self, images: int, batch_size: int) -> list[int]:
         """Where a request's even chunks start and end."""
@@ -110,13 +117,18 @@ class Batcher:
                 if not batch:
                     self._busy_lanes -= 1
                     return
-            for work, result in zip(batch, self._compute_in_parts(batch), strict=True):
-                with self._lock:
-                    self._unfinished.pop(work.key, None)
-                if isinstance(result, Exception):
-                    work.result.set_exception(result)
-                else:
-                    work.result.set_result(result)
+            self._deliver(batch, self._compute_in_parts(batch))
+
+    def _deliver(self, batch: list[Work], results: list[Any]) -> None:
+        with self._lock:  # From here on nobody can join this work.
+            for work in batch:
+                del self._unfinished[work.key]
+        for work, result in zip(batch, results, strict=True):
+            while work.receivers:  # Emptied, as a chunk that is still queued may keep the work.
+                try:
+                    work.receivers.pop(0)(result)
+                except Exception:  # The lane serves other requests too.
+                    log.exception("A result could not be delivered.")
 
     def _take_batch(self) -> list[Work]:
         """The chunk that is due first, and as many later ones of its group as fit."""

@@ -56,7 +56,7 @@ class _Worker:
                 start_new_session=True,  # Out of Ctrl-C's reach: it ends when its input does.
                 env=os.environ | {"PYTHONPATH": import_path, "OPENBLAS_NUM_THREADS": "1"},
             )
-            self._process.stdin.write(pickle.dumps((files, options, format)))
+            pickle.dump((files, options, format), self._process.stdin)
             self._process.stdin.flush()
             for line in self._process.stdout:
                 if line.endswith(decoder_process.REPLY_START):

@@ -122,17 +122,14 @@ class Extraction:
         for place, data in images.items():
             image = PendingImage(self._uploads[place].sha256, data)
             key = image.sha256, self._recipe, isinstance(data, bytes)
-            wanted.append(Work(key, self._recipe, image))
-        shared = self._batcher.submit(self, wanted, self._batch_size)
-        for place, work in zip(images, shared, strict=True):
-            work.result.add_done_callback(partial(self._computed, place))
+            wanted.append(Work(key, self._recipe, image, [partial(self._computed, place)]))
+        self._batcher.submit(self, wanted, self._batch_size)
 
-    def _computed(self, place: int, result: Future[Row]) -> None:
-        fault = result.exception()
-        if isinstance(fault, BadImage) and fault.kind is TooLargeError:
+    def _computed(self, place: int, outcome: Row | Exception) -> None:
+        if isinstance(outcome, BadImage) and outcome.kind is TooLargeError:
             self._large.add(place, partial(self._decode_large, place))
         else:
-            self._receive(place, fault or result.result())
+            self._receive(place, outcome)
 
     def _decode_large(self, place: int) -> None:
         data, format = self._uploads[place].data or b"", self._spec.network.outline.input
