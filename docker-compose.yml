@@ -22,9 +22,15 @@ x-service: &service
             count: all # The extractor shares every job among them.
             capabilities: [gpu]
 
-x-access: &access
+x-settings: &settings # From the shell or from .env. An empty one has its default.
   HOWDEEP_PUBLISHED_ON: ${HOWDEEP_PUBLISHED_ON:-127.0.0.1}
   HOWDEEP_API_KEY: ${HOWDEEP_API_KEY:-}
+  HOWDEEP_PRECISION: ${HOWDEEP_PRECISION:-}
+  HOWDEEP_MODELS_GB: ${HOWDEEP_MODELS_GB:-}
+  HOWDEEP_DOWNLOADS_GB: ${HOWDEEP_DOWNLOADS_GB:-}
+  HOWDEEP_GRAPHS_GB: ${HOWDEEP_GRAPHS_GB:-}
+  HOWDEEP_READOUTS_GB: ${HOWDEEP_READOUTS_GB:-}
+  HOWDEEP_UPLOADS_GB: ${HOWDEEP_UPLOADS_GB:-}
 
 x-probe: &probe
   interval: 10s
@@ -37,7 +43,7 @@ services:
     <<: *service
     command: [howdeep, serve, extractor, --host, 0.0.0.0, --port, "8000"]
     environment:
-      <<: *access
+      <<: *settings
       # The name that the analysis service uses; with a key, any name.
       HOWDEEP_ALLOWED_HOSTS: extractor${HOWDEEP_API_KEY:+,*}
       HOWDEEP_DEVICE: cuda # A GPU that is missing is an error, not a slow run.
@@ -55,7 +61,7 @@ services:
     hostname: analysis # A new container under the same name resumes its job at once.
     command: [howdeep, serve, analysis, --host, 0.0.0.0, --port, "8001"]
     environment:
-      <<: *access
+      <<: *settings
       HOWDEEP_EXTRACTOR_URL: http://extractor:8000
     ports: ["${HOWDEEP_PUBLISHED_ON:-127.0.0.1}:8001:8001"]
     volumes: [jobs:/data]

@@ -24,8 +24,8 @@ from benchmarks.harness.processes import service
 from benchmarks.harness.timing import race, report
 from benchmarks.peers.gpu_hooks import GpuHooks, WholeMaps, loader
 from howdeep.sources import open_source
-from howdeep_extractor.engines.devices import TOLERANCES, find_device
-from howdeep_extractor.engines.probes import worst_error
+from howdeep_extractor.engines.devices import find_device
+from howdeep_extractor.engines.probes import TOLERANCES, worst_error
 from howdeep_extractor.models.catalogue import find_network
 from howdeep_proto.errors import MissingDependencyError
 from howdeep_proto.images.folders import ImageFile, scan_folder

@@ -26,6 +26,8 @@ MAX_ORDINARY_DECODING_BYTES = 256 * MEGABYTE
 
 MAX_MEMO_BYTES = 64 * MEGABYTE
 """Of each small cache under HOWDEEP_HOME: `outlines` and `hashes`."""
+MAX_CHECKPOINT_BYTES = 20 * 10**9
+"""Of fine-tuning runs that were interrupted and not resumed."""
 MIN_FREE_DISK_BYTES = 100 * MEGABYTE
 """With less, the analysis service takes no uploads or jobs and is not ready."""
 

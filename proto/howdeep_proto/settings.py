@@ -36,6 +36,8 @@ class Settings(BaseSettings):
     """Cap of the embedded cache; 0 turns it off. 1 GB holds 3,800 images of VGG16."""
     graphs_gb: float = Field(default=10, ge=0)
     """Cap of the exported ONNX graphs. One takes about as much as its network's weights."""
+    downloads_gb: float = Field(default=50, ge=0)
+    """Once howdeep has downloaded this much of weights, it downloads no more."""
     readouts_gb: float = Field(default=2, ge=0)
     """Cap of the stored scores of layers and fingerprints of images."""
     uploads_gb: float = Field(default=100, gt=0)

@@ -110,7 +110,8 @@ class RemoteExtractor:
         def read(reply: httpx.Response) -> FeatureBatch:
             if replier := reply.headers.get(CAPACITY_HEADER):
                 self._repliers.append(replier)
-            return wire.from_protobuf(reply.iter_bytes(), int(reply.headers.get("content-length", 0)))
+            length = int(reply.headers.get("content-length", 0))
+            return wire.from_protobuf(reply.iter_bytes(), length)
 
         # Kubernetes shares out connections, not requests, among the extractors of an address.
         headers = {"Accept": wire.PROTOBUF, "Connection": "close"}

@@ -29,6 +29,7 @@ from howdeep.remote.extractor import RemoteExtractor
 from howdeep_analysis.service import job_runner
 from howdeep_analysis.service.job_store import JobStore
 from howdeep_proto.contract.features import EXTRACTOR_SERVICE
+from howdeep_proto.errors import OutOfMemoryError
 from howdeep_proto.progress import silent
 from howdeep_proto.settings import Settings
 from tests.analysis.service.driving import (
@@ -142,6 +143,14 @@ def test_a_job_does_not_wait_for_the_extractor_without_end(server, lab, monkeypa
     monkeypatch.setattr(job_runner, "EXTRACTOR_PATIENCE_S", 0.5)
     runner = job_runner.JobRunner(JobStore(Settings(home=server.home)), gone, Settings())
     with pytest.raises(HowdeepError, match="Gave up waiting for the extractor"):
+        runner.run(job, silent, print)
+
+    def out_of_memory(*_):
+        raise OutOfMemoryError("Memory ran out while an image was decoded.")
+
+    monkeypatch.setattr(runner, "_analyze", out_of_memory)
+    monkeypatch.setattr(job_runner, "EXTRACTOR_PATIENCE_S", 0)
+    with pytest.raises(HowdeepError, match="Gave up waiting for memory"):
         runner.run(job, silent, print)
 
 

@@ -90,6 +90,12 @@ def test_float16_must_pass_on_every_image_and_device(open_on):
     assert all(it.precision == "float32" for it in engine._batches_on)
 
 
+def test_float16_that_was_asked_for_says_how_far_it_is_off(open_on, caplog):
+    engine = open_on(halved_photographs_wrong, precision="float16")
+    assert engine.precision == "float16" and "float16 is off by 1.0e-02" in engine.note
+    assert engine.note in caplog.text
+
+
 def test_the_check_has_photographs_and_a_silhouette():
     noise, *photographs, silhouette = check_images(64)
     assert len(photographs) == 2 and noise.shape == (64, 64, 3)

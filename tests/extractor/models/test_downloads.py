@@ -3,12 +3,13 @@
 import gc
 import hashlib
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from huggingface_hub import constants
 
-from howdeep_extractor.models.weights import fetch
+from howdeep_extractor.models.downloads import fetch
 from howdeep_proto.errors import MissingDependencyError
 
 WEIGHTS, COMMIT = b"weights", "c" * 40
@@ -40,6 +41,7 @@ def hub(tmp_path, monkeypatch):
         monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
         monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
         monkeypatch.setenv("TORCH_HOME", str(tmp_path))
+        monkeypatch.setenv("HOWDEEP_HOME", str(tmp_path / "home"))
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         yield server
         server.shutdown()
@@ -58,6 +60,21 @@ def test_a_repository_with_only_the_older_file_is_downloaded_once(hub, monkeypat
     fetch.cache_clear()
     monkeypatch.delattr("huggingface_hub.file_download._hf_hub_download_to_cache_dir")
     assert fetch("lab/old/model.safetensors") == path
+
+
+def test_downloads_stop_at_their_cap_and_nothing_is_deleted(hub, monkeypatch, tmp_path):
+    (tmp_path / "another program's weights").write_bytes(100 * WEIGHTS)
+    monkeypatch.setenv("HOWDEEP_DOWNLOADS_GB", str(2.5 * len(WEIGHTS) / 1e9))
+    paths = [fetch("lab/old/model.safetensors")]
+    with ThreadPoolExecutor(6) as pool:
+        tries = [pool.submit(fetch, f"{hub.url}/{number}.pth") for number in range(6)]
+    paths += [it.result() for it in tries if not it.exception()]
+    assert [path.read_bytes() for path in paths] == [WEIGHTS] * 3
+    assert sum("HOWDEEP_DOWNLOADS_GB" in str(it.exception()) for it in tries) == 4
+    fetch.cache_clear()
+    assert fetch("lab/old/model.safetensors") == paths[0]
+    paths[1].unlink()
+    assert fetch(f"{hub.url}/later.pth").read_bytes() == WEIGHTS
 
 
 @pytest.mark.parametrize(

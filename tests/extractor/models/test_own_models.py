@@ -1,6 +1,8 @@
 import argparse
 import json
+import os
 import shutil
+import time
 import weakref
 from pathlib import Path
 
@@ -157,7 +159,7 @@ def two_classes(tmp_path):
     return tmp_path / "train"
 
 
-def test_finetuning_learns_freezes_and_resumes(two_classes, home):
+def test_finetuning_learns_freezes_and_resumes(two_classes, home, monkeypatch):
     images, settings = scan_folder(two_classes).images, Settings()
     options = FinetuneOptions(
         model=f"untrained:{TINY}", freeze="layer2.0", epochs=4, learning_rate=3e-4, batch_size=4
@@ -176,9 +178,15 @@ def test_finetuning_learns_freezes_and_resumes(two_classes, home):
     with pytest.raises(KeyboardInterrupt):
         finetune(images, "resumed", options, settings, interrupt)
     assert own_models.names(home) == ["whole"]
-    stages = []
+    stages, abandoned = [], home / "training" / "abandoned" / "run.pt"
+    abandoned.parent.mkdir()
+    abandoned.write_bytes(b"newer than the one to resume")
+    os.utime(abandoned.parent, (time.time() - 30,) * 2)
+    for own in [*home.glob("training/resumed/*"), home / "training" / "resumed"]:
+        os.utime(own, (time.time() - 60,) * 2)
+    monkeypatch.setattr("howdeep_extractor.finetune.finetuning.MAX_CHECKPOINT_BYTES", 1)
     resumed = finetune(images, "resumed", options, settings, lambda *step: stages.append(step))
-    assert resumed == history
+    assert resumed == history and not abandoned.exists()
     assert sum(stage == "Validation" and done == total for stage, done, total in stages) == 2
 
     before, after, again = (

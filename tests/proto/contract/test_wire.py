@@ -92,4 +92,6 @@ def test_no_format_copies_a_whole_row(write):
 
 def test_reading_takes_the_memory_of_the_arrays_alone():
     body = b"".join(wire.to_protobuf(batch_of(1, [2_000_000])))
-    assert peak_bytes(lambda: wire.from_protobuf(in_parts(body, 2**16), len(body))) < 1.1 * len(body)
+    assert peak_bytes(lambda: wire.from_protobuf(in_parts(body, 2**16), len(body))) < 1.1 * len(
+        body
+    )

@@ -73,9 +73,10 @@ class JobRunner:
             if now - last_failure > _PAUSE_S + EXTRACTOR_PATIENCE_S:
                 state.start_time = now  # The first outage, or another after a long stretch of work.
             last_failure = now
+            awaited = "memory" if isinstance(error, MemoryError) else "the extractor"
             if now - state.start_time >= EXTRACTOR_PATIENCE_S:
-                raise HowdeepError(f"Gave up waiting for the extractor. {error}")
-            notify(f"Waiting for the extractor. {error}")
+                raise HowdeepError(f"Gave up waiting for {awaited}. {error}")
+            notify(f"Waiting for {awaited}. {error}")
 
         while_gone = tenacity.Retrying(
             retry=tenacity.retry_if_exception_type(UnavailableError),

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from howdeep_extractor.engines.engine import Engine
-from howdeep_extractor.engines.probes import check_images, worst_error
+from howdeep_extractor.engines.probes import TOLERANCES, check_images, worst_error
 from howdeep_extractor.models.networks import Network
 from howdeep_proto.arrays import Floats
 from howdeep_proto.contract.sampling import Tap
@@ -16,9 +16,6 @@ from howdeep_proto.errors import MissingDependencyError, UnavailableError, is_ou
 from howdeep_proto.images.pixels import Pixels
 from howdeep_proto.progress import log
 from howdeep_proto.settings import Settings
-
-TOLERANCES = {"float32": 1e-4, "float16": 5e-3}
-"""The relative error against the CPU that any layer of any image may have."""
 
 _in_use: set[str] = set()
 

@@ -12,7 +12,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from howdeep_extractor.engines.engine import GPU_BATCH_SIZE, GPU_GRANULE, Engine
 from howdeep_extractor.engines.onnx_sessions import RUNTIME, Session, open_session
-from howdeep_extractor.engines.probes import probe_images, worst_error
+from howdeep_extractor.engines.probes import TOLERANCES, probe_images, worst_error
 from howdeep_extractor.engines.stored_graph import (
     GRAPH,
     ExportError,
@@ -28,8 +28,6 @@ from howdeep_proto.errors import UnavailableError, is_out_of_memory
 from howdeep_proto.files.memo import key_of
 from howdeep_proto.images.pixels import Pixels
 from howdeep_proto.progress import log
-
-TOLERANCE = 1e-4
 
 _NO_UNITS = np.empty(0, np.int64)
 
@@ -76,7 +74,7 @@ class ExportedEngine(Engine):
             if isinstance(failure, OSError) or is_out_of_memory(failure):
                 raise  # Not the network's fault, so not to be remembered.
             return f"its ONNX export failed ({type(failure).__name__})"
-        return "" if error <= TOLERANCE else f"its ONNX graph is off by {error:.1e}"
+        return "" if error <= TOLERANCES["float32"] else f"its ONNX graph is off by {error:.1e}"
 
     def run(self, pixels: Pixels, taps: Sequence[Tap]) -> list[Floats]:
         layers, count = self._network.outline.defaults, len(pixels)

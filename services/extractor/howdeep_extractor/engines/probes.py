@@ -8,6 +8,9 @@ from PIL import Image
 from howdeep_proto.arrays import Floats
 from howdeep_proto.images.pixels import Pixels
 
+TOLERANCES = {"float32": 1e-4, "float16": 5e-3}
+"""How far any layer of any image may be from plain torch on the CPU, by `worst_error`."""
+
 
 def probe_images(count: int, size: int) -> Pixels:
     """Seeded noise summed over scales, which like a photograph has structure at each of them."""

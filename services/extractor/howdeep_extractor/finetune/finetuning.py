@@ -4,6 +4,7 @@ import hashlib
 import shutil
 from collections.abc import Sequence
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
@@ -20,9 +21,11 @@ from howdeep_extractor.models.importing import check_name_is_free
 from howdeep_extractor.models.networks import Network, Trainable
 from howdeep_proto.arrays import Flags, Indices
 from howdeep_proto.errors import InputError, OutOfMemoryError, is_out_of_memory
+from howdeep_proto.files.caps import keep_under_cap, mark_used
 from howdeep_proto.images.fingerprints import copy_groups, fingerprint
 from howdeep_proto.images.folders import ImageFile, folder_labels
 from howdeep_proto.images.pixels import Pixels, decoded, network_input
+from howdeep_proto.limits import MAX_CHECKPOINT_BYTES
 from howdeep_proto.options.finetune import FinetuneOptions
 from howdeep_proto.parallel import map_in_threads
 from howdeep_proto.progress import Progress, log
@@ -59,6 +62,7 @@ def finetune(
     course = options.model_dump_json(exclude={"epochs", "patience"})
     run = repr((network.identity, course, [(image.label, image.sha256) for image in images]))
     checkpoint = home / "training" / name / f"{hashlib.sha256(run.encode()).hexdigest()}.pt"
+    _drop_oldest_checkpoints(but=checkpoint)
     try:
         history = train(model, load, answers, held_out, options, device, checkpoint, progress)
     except (MemoryError, RuntimeError) as error:
@@ -80,6 +84,13 @@ def finetune(
     own_models.save(name, home, record.model_copy(update={"training": training}), weights, seen)
     shutil.rmtree(checkpoint.parent)
     return history
+
+
+def _drop_oldest_checkpoints(but: Path) -> None:
+    """Those under its own name first, and then those of other names."""
+    for kept in (but, but.parent):
+        mark_used(kept)
+        keep_under_cap(kept.parent, MAX_CHECKPOINT_BYTES, added_bytes=MAX_CHECKPOINT_BYTES)
 
 
 def _trusted_device(network: Network, settings: Settings) -> str:

@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from howdeep_extractor.models.downloads import fetch
 from howdeep_extractor.models.outline import Outline
 from howdeep_extractor.models.own_models import Record
-from howdeep_extractor.models.weights import WeightFile, Weights, fetch, file_sha256
+from howdeep_extractor.models.weights import WeightFile, Weights, file_sha256
 from howdeep_proto.contract.sampling import SAMPLER_VERSION
 from howdeep_proto.errors import ConflictError, MissingDependencyError
 

@@ -1,94 +1,22 @@
-"""Weight files: fetching, hashing and reading them. Nothing here unpickles code."""
+"""Weight files: hashing and reading them. Nothing here unpickles code."""
 
 import argparse
-import errno
 import hashlib
-import logging
-import os
-import re
-import urllib.error
 from collections.abc import Callable, Iterator, Mapping
-from functools import cache, lru_cache
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
 
-from howdeep_proto.errors import InputError, MissingDependencyError
+from howdeep_proto.errors import InputError
 from howdeep_proto.files.memo import Memo, key_of
-
-log = logging.getLogger("howdeep")
-
-os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 Array = np.ndarray[Any, Any]
 Weights = Mapping[str, Array]
 
-# Some names end in a count of epochs, as in `-300e.pth`, which torch's pattern takes for a hash.
-_STATED_HASH = re.compile(r"-([0-9a-f]{8,})\.")
-_OLDER_HUB_FILE = "pytorch_model.bin"
 _WRAPPERS = ("state_dict", "model_state_dict", "model_state", "model", "net", "network")
-
-
-@cache
-def fetch(location: str) -> Path:
-    """Published weights, from the libraries' own caches. Only a missing file uses the network."""
-    try:
-        return _from_url(location) if "://" in location else _from_hub(*location.rsplit("/", 1))
-    except Exception as error:  # Each client has errors of its own for each way to fail.
-        cause, remedy = _diagnosis(error)
-        raise MissingDependencyError(
-            f"Can't download the weights {location}: {cause}. {remedy}, or fetch the file "
-            "elsewhere and register it with `howdeep models add`."
-        ) from error
-
-
-def _diagnosis(error: BaseException) -> tuple[str, str]:
-    """The cause and its remedy. Hugging Face's client reports some refusals as a lost network."""
-    replies = [getattr(it, "response", it) for it in (error, error.__cause__)]
-    statuses = {getattr(reply, name, None) for reply in replies for name in ("status_code", "code")}
-    if statuses & {404, 410}:
-        return "the server has no such file", "Choose other weights"
-    if statuses & {401, 403}:
-        return "the server refuses access", "If they have a licence, accept it and set HF_TOKEN"
-    if "invalid hash" in str(error):
-        return "the file does not have the hash in its name", "Try again"
-    if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EACCES, errno.EROFS):
-        return f"they can't be stored ({error})", "Make room, set HF_HOME and TORCH_HOME"
-    return f"no good answer came ({type(error).__name__})", "Check the network"
-
-
-def _from_hub(repository: str, file: str) -> Path:
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
-    from huggingface_hub.errors import RemoteEntryNotFoundError
-
-    cached = try_to_load_from_cache(repository, file)
-    if cached is not None and not isinstance(cached, str):  # The cache knows that there is none.
-        cached = try_to_load_from_cache(repository, _OLDER_HUB_FILE)
-    if isinstance(cached, str):
-        return Path(cached)
-    log.info("Downloading the weights %s from Hugging Face, once.", repository)
-    try:
-        return Path(hf_hub_download(repository, file))
-    except RemoteEntryNotFoundError:
-        return Path(hf_hub_download(repository, _OLDER_HUB_FILE))
-
-
-def _from_url(url: str) -> Path:
-    from torch import hub
-
-    path = Path(hub.get_dir(), "checkpoints", url.rpartition("/")[2])
-    if not path.exists():
-        log.info("Downloading the weights %s, once.", url)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        stated_hash = _STATED_HASH.search(path.name)
-        try:
-            hub.download_url_to_file(url, str(path), stated_hash[1] if stated_hash else None)
-        except urllib.error.HTTPError as refusal:
-            refusal.close()  # It holds the connection, which torch leaves open.
-            raise
-    return path
 
 
 def file_sha256(path: Path, home: Path) -> str:
