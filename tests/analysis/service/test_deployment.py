@@ -74,6 +74,14 @@ def test_by_default_it_uses_the_gpu_and_is_published_on_loopback_only():
     assert not any("deploy" in service for service in compose(*CPU).values())
 
 
+def test_the_settings_that_messages_name_reach_the_containers():
+    caps = {name for name in Settings.model_fields if name.endswith("_gb")} - {"cache_gb"}
+    given = {f"HOWDEEP_{name.upper()}": "7" for name in caps} | {"HOWDEEP_PRECISION": "float32"}
+    services = compose(**given)
+    for name in ("extractor", "analysis"):
+        assert given.items() <= services[name]["environment"].items()
+
+
 @pytest.mark.parametrize("variables", [{}, OPEN | {"HOWDEEP_API_KEY": "k"}], ids=["local", "open"])
 def test_the_stack_runs_an_analysis(variables, lab, tmp_path, monkeypatch):
     stack = as_processes(compose(*CPU, **variables), tmp_path)
