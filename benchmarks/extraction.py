@@ -13,8 +13,8 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, ExitStack, contextmanager
-from functools import partial
+from contextlib import ExitStack, contextmanager
+from functools import cache, partial
 from itertools import product
 from pathlib import Path
 
@@ -29,7 +29,10 @@ from benchmarks.harness.processes import howdeep as command
 from benchmarks.harness.timing import race, report
 from benchmarks.peers.hooks import CORES, Hooks, library_model
 from benchmarks.peers.openvino_peer import HAS_BFLOAT16, Extract, OpenVino
+from howdeep.remote.connection import Connection
+from howdeep.remote.extractor import read_batch
 from howdeep_proto.contract import wire
+from howdeep_proto.contract.features import EXTRACTOR_SERVICE
 
 BATCH_SIZES = (1, 8, 32)
 LAYOUTS = {"channels first": False, "channels last": True}
@@ -39,25 +42,24 @@ Rivals = dict[str, Callable[[], object]]
 http = httpx.Client(timeout=600)
 
 
-def posting(
-    url: str, photos: Sequence[bytes], model: str, accept: str
-) -> AbstractContextManager[httpx.Response]:
+def form(photos: Sequence[bytes], model: str, accept: str) -> dict[str, object]:
     files = [("images", ("photo.jpg", data)) for data in photos]
-    return http.stream(
-        "POST", f"{url}/features", data={"model": model}, files=files, headers={"Accept": accept}
-    )
+    return {"data": {"model": model}, "files": files, "headers": {"Accept": accept}}
 
 
 def post(url: str, photos: Sequence[bytes], accept: str = wire.PROTOBUF) -> bytes:
-    with posting(url, photos, "vgg16", accept) as reply:
-        return reply.raise_for_status().read()
+    return http.post(f"{url}/features", **form(photos, "vgg16", accept)).raise_for_status().content
+
+
+@cache
+def connection_to(url: str) -> Connection:
+    return Connection(url, EXTRACTOR_SERVICE)
 
 
 def features(url: str, photos: Sequence[bytes], model: str = "vgg16", cached: bool = False) -> None:
-    """Parses the reply as it arrives, as howdeep's client does."""
-    with posting(url, photos, model, wire.PROTOBUF) as reply:
-        parts = reply.raise_for_status().iter_bytes()
-        batch = wire.from_protobuf(parts, int(reply.headers["content-length"]))
+    """Sends every file, and parses the reply, with the code of howdeep's client."""
+    request = form(photos, model, wire.PROTOBUF)
+    batch = connection_to(url).streamed(read_batch, "POST", "/features", **request)
     assert batch.cached == [cached] * len(photos)
 
 

@@ -27,6 +27,12 @@ class Message(BaseModel):
         return kind(**self.model_dump(include=set(kind.model_fields)))
 
 
+class Reply(Message):
+    """Passes over unknown fields, so that an older client can use a newer server."""
+
+    model_config = ConfigDict(extra="ignore")
+
+
 def split_names(value: Any) -> Any:
     texts = [value] if isinstance(value, str) else value
     if not isinstance(texts, list | tuple) or not all(isinstance(text, str) for text in texts):

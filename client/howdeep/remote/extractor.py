@@ -110,8 +110,7 @@ class RemoteExtractor:
         def read(reply: httpx.Response) -> FeatureBatch:
             if replier := reply.headers.get(CAPACITY_HEADER):
                 self._repliers.append(replier)
-            length = int(reply.headers.get("content-length", 0))
-            return wire.from_protobuf(reply.iter_bytes(), length)
+            return read_batch(reply)
 
         # Kubernetes shares out connections, not requests, among the extractors of an address.
         headers = {"Accept": wire.PROTOBUF, "Connection": "close"}
@@ -121,6 +120,10 @@ class RemoteExtractor:
 
     def close(self) -> None:
         self._connection.close()
+
+
+def read_batch(reply: httpx.Response) -> FeatureBatch:
+    return wire.from_protobuf(reply.iter_bytes(), int(reply.headers.get("content-length", 0)))
 
 
 def _joined(uploads: list[Upload], replies: list[FeatureBatch]) -> FeatureBatch:

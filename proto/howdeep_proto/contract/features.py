@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from howdeep_proto.arrays import Floats
 from howdeep_proto.contract.sampling import Layer
-from howdeep_proto.message import Message
+from howdeep_proto.message import Reply
 from howdeep_proto.options.features import InputFormat
 
 EXTRACTOR_SERVICE = "howdeep extractor"
@@ -27,7 +27,7 @@ class NumericalIdentity(NamedTuple):
     decoder: str
 
 
-class Provenance(Message):
+class Provenance(Reply):
     """What produced the numbers."""
 
     model: str
@@ -50,7 +50,7 @@ class Provenance(Message):
         return NumericalIdentity(*(getattr(self, name) for name in NumericalIdentity._fields))
 
 
-class ModelSummary(Message):
+class ModelSummary(Reply):
     name: str
     source: str
     """Where its weights come from."""

@@ -3,9 +3,9 @@
 from datetime import datetime
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import Field, model_validator
 
-from howdeep_proto.message import Message
+from howdeep_proto.message import Message, Reply
 from howdeep_proto.options.analysis import AnalysisOptions
 
 ANALYSIS_SERVICE = "howdeep analysis"
@@ -83,26 +83,20 @@ class Submission(Message):
         return set[str]().union(*folders, *parts)
 
 
-class _Reply(BaseModel):
-    """Passes over unknown fields, so that an older client can follow a newer server."""
-
-    model_config = ConfigDict(use_attribute_docstrings=True)
-
-
-class JobProgress(_Reply):
-    stages: dict[str, tuple[int, int]] = {}
+class JobProgress(Reply):
+    stages: dict[str, tuple[int, int]] = Field(default_factory=dict)
     """Each stage so far, in order, with its steps done and its steps in all."""
-    notes: list[str] = []
+    notes: list[str] = Field(default_factory=list)
     """What a local run would have logged."""
 
 
-class JobFailure(_Reply):
+class JobFailure(Reply):
     message: str
     status: int
     """The kind of error, as an HTTP status: 422 is bad input."""
 
 
-class Job(_Reply):
+class Job(Reply):
     id: JobId
     state: State
     submitted: datetime
@@ -115,6 +109,6 @@ class Job(_Reply):
         return self.state in ("queued", "running")
 
 
-class JobList(_Reply):
+class JobList(Reply):
     jobs: list[Job]
     """Newest first."""

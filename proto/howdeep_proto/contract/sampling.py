@@ -13,13 +13,13 @@ from cachetools import LRUCache, cached
 from howdeep_proto.arrays import Floats, Indices
 from howdeep_proto.errors import InputError
 from howdeep_proto.limits import MAX_SAMPLED_UNITS_PER_IMAGE
-from howdeep_proto.message import Message
+from howdeep_proto.message import Reply
 from howdeep_proto.options.features import LayerRef, Units
 
 SAMPLER_VERSION = 1
 
 
-class Layer(Message):
+class Layer(Reply):
     name: str
     shape: tuple[int, ...]
     """For one image, such as (channels, height, width), (tokens, channels) or (units,)."""

@@ -10,7 +10,7 @@ from PIL import ImageColor
 from pydantic import AfterValidator, Field, ValidationError, WrapValidator
 
 from howdeep_proto.limits import MAX_INPUT_SIZE, MAX_LAYERS_PER_REQUEST, MAX_SAMPLED_UNITS
-from howdeep_proto.message import Message, Names, Seed
+from howdeep_proto.message import Message, Names, Reply, Seed
 
 
 def _units(value: Any, validate: Callable[[Any], Any]) -> Any:
@@ -95,7 +95,7 @@ class FeatureSpec(Preprocessing):
         return LayerRef.parse(text, self.units, self.seed)
 
 
-class InputFormat(Message):
+class InputFormat(Reply):
     """The model's own preprocessing."""
 
     size: int = 224
