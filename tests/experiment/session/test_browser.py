@@ -160,6 +160,22 @@ def test_trials_survive_a_lost_connection_a_reload_and_a_killed_server(context, 
     assert stored(server, "unlucky")["correct"].tolist() == [1, 0, 0, 0, 1, 1, 1, 1]
 
 
+def test_unsent_answers_never_land_on_the_images_of_a_new_plan(context, server):
+    person = in_block_one(context, server, "restored")
+    context.set_offline(True)
+    person.answers(4)
+    person.reads("check your connection")
+    with closing(sqlite3.connect(server.data)) as db, db:  # As in a backup from before they came.
+        db.execute("DELETE FROM trials WHERE participant = 'restored'")
+        db.execute("DELETE FROM participants WHERE id = 'restored'")
+    context.set_offline(False)
+    person.reads("not signed in")
+    person.page.reload()
+    person.consents()
+    person.reads("Practice")
+    assert stored(server, "restored").empty
+
+
 def test_only_a_fresh_press_after_the_onset_counts(context, server):
     person = in_block_one(context, server, "fidget")
     keyboard, other = person.page.keyboard, {"s": "l", "l": "s"}

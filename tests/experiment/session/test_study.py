@@ -156,8 +156,8 @@ def test_the_first_result_stands_and_touches_nobody_else(open_study, data):
     assert agree(second, "a").status_code == 409
     stranger = visitor(app, "guess")
     assert agree(stranger, "a").status_code == 409
-    assert stranger.get("/api/standing").status_code == 401
-    assert send(stranger, answer(4)).status_code == 401
+    assert stranger.get("/api/standing").status_code == 403
+    assert send(stranger, answer(4)).status_code == 403
 
 
 def test_the_page_learns_no_class_and_no_code_before_its_time(open_study, stimuli):

@@ -15,7 +15,7 @@ from howdeep_experiment.session.fixed_settings import fix_settings
 from howdeep_experiment.session.schedule import plan_trials
 from howdeep_experiment.session.wording import Texts
 from howdeep_experiment.stimuli.stimulus_folder import PRACTICE, read_images, read_index
-from howdeep_proto.errors import ConflictError, InputError, NotFoundError, UnauthorizedError
+from howdeep_proto.errors import ConflictError, ForbiddenError, InputError, NotFoundError
 from howdeep_proto.options.experiment import PageOptions, TaskOptions
 
 MAX_PARTICIPANTS = 10_000
@@ -155,7 +155,8 @@ class Study:
         query = "SELECT * FROM participants WHERE token_sha256 = ?"
         person: sqlite3.Row | None = db.execute(query, (_digest(token),)).fetchone()
         if person is None:
-            raise UnauthorizedError(self._wording.signed_out)
+            # Not 401, at which a browser asks for a password.
+            raise ForbiddenError(self._wording.signed_out)
         return person
 
     def _complete(self, db: sqlite3.Connection, person: sqlite3.Row) -> exchange.Completion:

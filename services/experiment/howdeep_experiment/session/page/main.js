@@ -129,7 +129,7 @@ async function admit(news = "") {
     return halt(say(isNew ? "declined" : "declined_after_starting"));
   }
   try {
-    await session.join(welcome.edition);
+    await session.join(welcome.edition, place);
   } catch (error) {
     if (error.status === OUTDATED) return admit(error.message);
     throw error;

@@ -76,7 +76,9 @@ export class Session {
     return request("place", { token: this.#token, body: { participant: this.#participant } });
   }
 
-  async join(edition) {
+  async join(edition, place) {
+    // The server has lost them, and makes a new plan. Its trials' numbers stand for other images.
+    if (place === "new" && this.#unsent.splice(0).length) this.#storeUnsent();
     this.#store("token", this.#token);
     const body = { participant: this.#participant, edition };
     await request("join", { token: this.#token, body });
