@@ -2,6 +2,7 @@ import json
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from zipfile import ZipFile
 
 import httpx
 import psutil
@@ -73,14 +74,27 @@ def test_two_people_with_the_same_work_get_a_job_each(server, lab, submitters):
     assert get(server.url, f"/jobs/{second['id']}/results") == results
 
 
-@pytest.mark.parametrize("harm", [lambda zip: zip[:-99], lambda zip: zip[:99] + b"??" + zip[101:]])
-def test_a_damaged_archive_is_not_served_and_is_made_again(server, lab, harm):
+@pytest.mark.parametrize(
+    ("damaged", "refused"),
+    [
+        (None, ["archive", "results", "report"]),
+        ("results.json", ["archive", "results"]),
+        ("scores.csv", ["archive"]),
+    ],
+)
+def test_a_damaged_archive_is_not_served_and_is_made_again(server, lab, damaged, refused):
     body = submission(server.url, lab, BRIEF | {"note": "damaged"}, submitter="me")
     job = ended(server.url, submit(server.url, body))["id"]
     results = get(server.url, f"/jobs/{job}/results")
     archive = server.home / "jobs" / "runs" / job / "analysis.zip"
-    archive.write_bytes(harm(archive.read_bytes()))
-    for part in ("archive", "results", "report"):
+    data = bytearray(archive.read_bytes())
+    if damaged:
+        with ZipFile(archive) as whole:
+            data[whole.getinfo(damaged).header_offset + 200] ^= 0xFF
+    archive.write_bytes(data if damaged else data[:-99])
+    if "results" not in refused:
+        assert get(server.url, f"/jobs/{job}/results") == results
+    for part in refused:
         reply = httpx.get(f"{server.url}/jobs/{job}/{part}")
         assert reply.status_code == 404 and "Submit it again" in reply.json()["detail"]
     again = ended(server.url, submit(server.url, body))["id"]

@@ -1,6 +1,4 @@
-import pathlib
 from typing import Annotated, Any
-from zipfile import ZipFile
 
 from fastapi import FastAPI, File, Path, Request, Response, UploadFile
 from fastapi.responses import FileResponse
@@ -9,7 +7,7 @@ from howdeep_analysis.service import pages
 from howdeep_analysis.service.disk_space import DISK_FULL, means_disk_full
 from howdeep_analysis.service.job_queue import JobQueue
 from howdeep_analysis.service.job_runner import JobRunner
-from howdeep_analysis.service.job_store import JobStore
+from howdeep_analysis.service.job_store import JobStore, lost_results
 from howdeep_proto.analysis_folder import REPORT, RESULTS
 from howdeep_proto.contract.jobs import ANALYSIS_SERVICE, Digests, Job, JobId, JobList, Submission
 from howdeep_proto.contract.source import FeatureSource
@@ -74,10 +72,8 @@ def create_app(settings: Settings, source: FeatureSource, worker: str | None = N
     def job_page(id: str) -> Response:
         try:
             job = queue.job(id)
-            if job.state != "finished":
-                return pages.job_page(job)
-            with ZipFile(checked_archive(id)) as archive:
-                return pages.job_page(job, has_report=REPORT in archive.namelist())
+            has_report = job.state == "finished" and store.result(id, REPORT) is not None
+            return pages.job_page(job, has_report)
         except NotFoundError as error:
             return pages.not_found(str(error))
 
@@ -89,24 +85,22 @@ def create_app(settings: Settings, source: FeatureSource, worker: str | None = N
     def delete(id: Id) -> None:
         queue.delete(id)
 
-    def checked_archive(id: str) -> pathlib.Path:
+    def require_finished(id: str) -> None:
         if (state := queue.job(id).state) != "finished":
             raise ConflictError(f"The job {id} has no results: its state is {state}.")
-        if not store.has_results(id):
-            raise NotFoundError(
-                f"The results of {id} were lost or damaged on the server. Submit it again."
-            )
-        return store.archive(id)
 
     def member(id: str, name: str) -> bytes:
-        with ZipFile(checked_archive(id)) as archive:
-            if name not in archive.namelist():
-                raise NotFoundError(f"The job {id} has no {name}. Submit it with `draw`.")
-            return archive.read(name)
+        require_finished(id)
+        if (content := store.result(id, name)) is None:
+            raise NotFoundError(f"The job {id} has no {name}. Submit it with `draw`.")
+        return content
 
     @app.get("/jobs/{id}/archive", summary="The analysis folder", **_sending("application/zip"))
     def archive(id: Id) -> Response:
-        return FileResponse(checked_archive(id), media_type="application/zip", filename=f"{id}.zip")
+        require_finished(id)
+        if not store.has_results(id):
+            raise lost_results(id)
+        return FileResponse(store.archive(id), media_type="application/zip", filename=f"{id}.zip")
 
     @app.get("/jobs/{id}/results", summary="Its results.json", **_sending("application/json"))
     def results(id: Id) -> Response:

@@ -17,7 +17,7 @@ from howdeep_analysis.service.disk_space import DiskSpace
 from howdeep_analysis.service.uploads import GRACE_S, Uploads, remove_if_untouched
 from howdeep_proto.analysis_folder import RESULTS
 from howdeep_proto.contract.jobs import Submission
-from howdeep_proto.errors import ConflictError
+from howdeep_proto.errors import ConflictError, NotFoundError
 from howdeep_proto.files.scratch import remove_abandoned
 from howdeep_proto.files.versions import check_version
 from howdeep_proto.settings import Settings
@@ -48,6 +48,13 @@ class JobStore:
         with suppress(*_DAMAGE), ZipFile(self.archive(job)) as archive:
             return RESULTS in archive.namelist() and archive.testzip() is None
         return False
+
+    def result(self, job: str, name: str) -> bytes | None:
+        """One file of the archive, or None if it has no such file. Its checksum must hold."""
+        with suppress(*_DAMAGE), ZipFile(self.archive(job)) as archive:
+            if RESULTS in (names := archive.namelist()):
+                return archive.read(name) if name in names else None
+        raise lost_results(job)
 
     def add_job(self, job: str, submission: Submission) -> None:
         record = {"format_version": FORMAT_VERSION, "submission": submission.model_dump()}
@@ -81,6 +88,12 @@ class JobStore:
 
     def _used_digests(self) -> set[str]:
         return set[str]().union(*map(_digests_in, self.root.glob(f"runs/*/{_RECORD}")))
+
+
+def lost_results(job: str) -> NotFoundError:
+    return NotFoundError(
+        f"The results of {job} were lost or damaged on the server. Submit it again."
+    )
 
 
 def _digests_in(record: Path) -> set[str]:

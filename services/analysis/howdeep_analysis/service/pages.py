@@ -19,7 +19,7 @@ def job_list(jobs: Sequence[Job], is_disk_full: bool) -> HTMLResponse:
     return _page("job_list.html", jobs=jobs, warning=DISK_FULL if is_disk_full else "")
 
 
-def job_page(job: Job, has_report: bool = False) -> HTMLResponse:
+def job_page(job: Job, has_report: bool) -> HTMLResponse:
     return _page("job.html", job=job, has_report=has_report)
 
 
