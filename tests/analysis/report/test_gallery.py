@@ -50,3 +50,14 @@ def test_each_models_peak_and_last_layer_have_theirs(study):
         assert gallery["found"] == {side: len(rows) for side, rows in real.items()}
         assert len(gallery["images"]) == sum(min(len(rows), 6) for rows in real.values())
         assert all(it["image"] in real[it["easier_for"]]["image"].array for it in gallery["images"])
+
+
+def test_a_fast_guess_at_an_image_that_people_get_wrong_is_no_disagreement(study, finished):
+    trials = study.table.copy()
+    guessed, easy = finished.scores.nsmallest(2, "score")["image"]
+    assert finished.scores["score"].nsmallest(2).max() < 0
+    trials.loc[trials["image"].isin([guessed, easy]), ["correct", "rt_ms"]] = 1, 200
+    trials.loc[(trials["image"] == guessed) & (trials["participant"] != "000"), "correct"] = 0
+    [gallery] = howdeep.analyze(study.images, trials, measure="rt", **QUICK).results["galleries"]
+    shown = [it["image"] for it in gallery["images"] if it["easier_for"] == "people"]
+    assert easy in shown and guessed not in shown

@@ -54,7 +54,6 @@ def assemble_results(
     notes += [note for scores in scored.values() for note in scores.notes]
     notes += notes_on_measure(inputs.images, agreement)
     notes += [*agreement.notes, *gaps(agreement, {"rho": "rho"})]
-    human = inputs.images[agreement.question.column].to_numpy()
     return Results(
         versions={"howdeep": __version__}
         | {name: version(name) for name in ("numpy", "scipy", "pandas", "torch")},
@@ -85,7 +84,7 @@ def assemble_results(
         rt=rt_histograms(inputs.trials.table, list(behavior.by_condition)) if behavior else {},
         points=points,
         agreement=agreement,
-        galleries=thumbnails.galleries(inputs.stimuli.images, human, scored, agreement),
+        galleries=thumbnails.galleries(inputs.stimuli.images, inputs.images, scored, agreement),
         network_inputs=thumbnails.network_inputs(inputs.stimuli, next(iter(scored))),
     )
 

@@ -25,11 +25,11 @@ PER_ROW = 6
 
 def galleries(
     images: Sequence[ImageFile],
-    human: Doubles,
+    table: pd.DataFrame,
     scored: dict[ModelRun, ModelScores],
     agreement: Agreement,
 ) -> list[Gallery]:
-    """For each model's peak, if it has one, and its last layer."""
+    """For each model's peak, if it has one, and its last layer. `table` is images.csv."""
     if without_pictures(images):
         return []
     runs = {run.spec.model: run for run in scored if run.role is Role.MODEL}
@@ -40,20 +40,24 @@ def galleries(
         for it in scored[run].layers:
             if it.layer.name in wanted:
                 scores, question = it.readout.scores, agreement.question
-                made.append(_gallery(images, human, scores, run, it.layer.name, question))
+                made.append(_gallery(images, table, scores, run, it.layer.name, question))
     return made
 
 
 def _gallery(
     images: Sequence[ImageFile],
-    human: Doubles,
+    table: pd.DataFrame,
     model: Doubles,
     run: ModelRun,
     layer: str,
     question: Question,
 ) -> Gallery:
+    human = table[question.column].to_numpy(float)
     is_share = question.measure == "accuracy" and not ((human < 0) | (human > 1)).any()
     found = disagreements(-human if question.lower_is_easier else human, model, is_share)
+    if question.measure != "accuracy":  # A guess can be fast, and an error confident.
+        mostly_wrong = np.flatnonzero(table["human_score"] <= 0.5)
+        found["people"] = found["people"][~np.isin(found["people"], mostly_wrong)]
     return Gallery(
         model=run.spec.model,
         layer=layer,
