@@ -107,11 +107,37 @@ def test_other_data_change_the_methods(finished):
     changes = [
         {},
         {"trial_files": {"trials.csv": "0" * 64}},
+        # A file's name can say whose trials it holds.
+        {"trial_files": {"ann_1.csv": "0" * 64, "ann_2.csv": "1" * 64, "bo_1.csv": "2" * 64}},
+        {"trial_files": {"ann_1.csv": "0" * 64, "bo_2.csv": "1" * 64, "bo_1.csv": "2" * 64}},
         {"stimuli": results.stimuli.model_copy(update={"sha256": "0" * 64})},
         {"training": results.stimuli},
         {"training": results.stimuli.model_copy(update={"sha256": "0" * 64})},
     ]
     assert len({tuple(methods_of(results.model_copy(update=it))) for it in changes}) == len(changes)
+
+
+def test_a_networks_input_and_a_controls_weights_change_the_methods(finished):
+    results = results_of(finished)
+    pixels = results.models["pixels"]
+
+    def methods(name, input=pixels.input, **changes):
+        provenance = pixels.provenance.model_copy(update=changes)
+        models = {name: pixels.model_copy(update={"provenance": provenance, "input": input})}
+        return methods_of(results.model_copy(update={"models": results.models | models}))
+
+    assert methods("pixels", identity="0") != methods("pixels", identity="1")
+    assert methods("control", None, weights_sha256="0") != methods("control", None)
+    # As for a torch module in memory, which is analysed twice.
+    assert methods("pixels", None, identity="0") == methods("pixels", None, identity="1")
+
+
+def test_a_training_set_has_no_folds_but_those_that_choose_c(finished):
+    results = results_of(finished)
+    results = results.model_copy(update={"training": results.stimuli})
+    chosen, fixed = (" ".join(it) for _, it in variants(results, {"c_grid": [[1, 2], [1]]}))
+    assert "each with new folds for choosing C and a new sample" in chosen
+    assert "each with a new sample" in fixed
 
 
 def test_every_exclusion_is_told_with_its_size(study, tmp_path):
