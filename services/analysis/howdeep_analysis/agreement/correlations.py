@@ -127,6 +127,11 @@ class AlignedScores:
         self.lone_participants = int((self.set_sizes == 1).sum())
         self._draws = draw(self._everyone, self._answers, self._families, draws, self._rng(0))
 
+    @property
+    def measured_images(self) -> int:
+        """Those that `rho` rests on. An image that nobody got right has no RT."""
+        return len(self._tally(self._asked).answered())
+
     def rho(self) -> Correlations:
         """The one that the verdict is about."""
         return self._correlate(self._asked, controlled=True)

@@ -95,7 +95,7 @@ def _condition(name: str, aligned: AlignedScores, curves: Sequence[Curve]) -> Co
         condition=name,
         lone_participants=aligned.lone_participants,
         participants=aligned.participants,
-        images=aligned.images,
+        images=aligned.measured_images,
         reliability=aligned.reliability(),
         rho=tuple(rho.estimates),
         verdicts=reach_verdicts(curves, rho).verdicts,

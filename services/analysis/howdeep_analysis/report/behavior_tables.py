@@ -49,7 +49,7 @@ def anova_sentence(anova: Anova) -> str:
     kind = "repeated measures, Greenhouse-Geisser" if anova.repeated_measures else "one-way ANOVA"
     return (
         f"Accuracy across conditions ({kind}): F({round(anova.df_between, 2):g}, "
-        f"{round(anova.df_within, 2):g}) = {anova.f:.2f}, p = {anova.p:.2g}"
+        f"{round(anova.df_within, 2):g}) = {anova.f:.2f}, p {_p_value(anova.p, '= ')}"
     )
 
 
@@ -60,7 +60,11 @@ def tukey_table(anova: Anova) -> list[list[str]]:
         [
             f"{pair.first} minus {pair.second}",
             f"{pair.difference:z.3f} [{pair.interval[0]:z.3f}, {pair.interval[1]:z.3f}]",
-            f"{pair.p:.2g}" if pair.p >= 1e-4 else "< 0.0001",
+            _p_value(pair.p),
         ]
         for pair in anova.pairs
     ]
+
+
+def _p_value(p: float, equals: str = "") -> str:
+    return f"{equals}{p:.2g}" if p >= 1e-4 else "< 0.0001"

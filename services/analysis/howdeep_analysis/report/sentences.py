@@ -1,5 +1,6 @@
 """The sentences that go with the verdict, in the terminal and in the report."""
 
+import numpy as np
 import pandas as pd
 
 from howdeep_analysis.agreement.groups import MAX_CONDITIONS
@@ -22,7 +23,16 @@ def in_words(estimate: Estimate, digits: int = 2) -> str:
 
 
 def interval_of(estimate: Estimate, digits: int = 2) -> str:
-    return f"95% interval {estimate.low:z.{digits}f} to {estimate.high:z.{digits}f}"
+    """If it leaves out 0, neither end is rounded onto it."""
+    assert estimate.low is not None and estimate.high is not None
+    leaves_out_zero = estimate.low * estimate.high > 0
+    low, high = (
+        np.format_float_positional(end, precision=1, fractional=False)
+        if leaves_out_zero and not round(end, digits)
+        else f"{end:z.{digits}f}"
+        for end in (estimate.low, estimate.high)
+    )
+    return f"95% interval {low} to {high}"
 
 
 def context(table: pd.DataFrame, agreement: Agreement, accuracy: Estimate) -> list[str]:
