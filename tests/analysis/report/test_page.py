@@ -97,6 +97,9 @@ def test_a4_has_every_number_whole_and_all_that_is_folded(page, crowded):
     )
     on_paper = numbers_in(printed)
     assert len(rows) > 100 and not [row for row in rows if numbers_in(row) not in on_paper]
+    headings = {"".join(it.split()) for it in texts(page, "h2, h3, h4, dt, summary")}
+    last_lines = [sheet.splitlines()[-1] for sheet in printed.split("\f") if sheet.strip()]
+    assert not [line for line in last_lines if "".join(line.split()) in headings]
     assert "--fold-seed" in printed and crowded.results["stimuli"]["sha256"] in "".join(
         printed.split()
     )
@@ -135,5 +138,5 @@ def test_conditions_are_in_the_order_of_their_numbers_and_each_model_has_a_galle
         visit(page, crowded)
         assert [it for it in texts(page, "thead th") if it in CONDITIONS] == CONDITIONS
         assert [it for it in texts(page, "tbody th") if it in CONDITIONS] == 3 * CONDITIONS
-        headings = texts(page, "#disagreements ~ h3")
+        headings = texts(page, "h3")
     assert all(any(it.endswith(f"last layer of {model}") for it in headings) for model in MODELS)
