@@ -8,10 +8,18 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import suppress
+from itertools import cycle, islice
 
 import pytest
 
 HOWDEEP = [sys.executable, "-m", "howdeep"]
+
+# Each process has its own ports, below those that the system hands out. One of those could go to
+# somebody else while its server starts or restarts.
+_PORTS_EACH = 200
+_FIRST_PORT = 12_000 + os.getpid() % 100 * _PORTS_EACH
+_PORTS = cycle(range(_FIRST_PORT, _FIRST_PORT + _PORTS_EACH))
 
 
 def missing(what):
@@ -24,9 +32,20 @@ def program(name):
 
 
 def free_port():
-    with socket.socket() as listener:
-        listener.bind(("127.0.0.1", 0))
-        return listener.getsockname()[1]
+    for port in islice(_PORTS, _PORTS_EACH):
+        with socket.socket() as listener, suppress(OSError):
+            listener.bind(("127.0.0.1", port))
+            return port
+    raise RuntimeError("All of this process's ports are taken.")
+
+
+def until(condition, seconds=120):
+    """The first true value of `condition()`."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.05)
+    return value
 
 
 def howdeep(*arguments, env=None, check=True, cwd=None):
@@ -56,12 +75,15 @@ class Server:
         )
         deadline = time.monotonic() + 180
         while self.process.poll() is None and time.monotonic() < deadline:
-            with socket.socket() as probe:
-                if probe.connect_ex(("127.0.0.1", self.port)) == 0:
-                    return self
+            if self.is_listening():
+                return self
             time.sleep(0.05)
         self.kill()
         raise RuntimeError(f"{self.command} did not start:\n{self.log()}")
+
+    def is_listening(self):
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", self.port)) == 0
 
     def kill(self, how=signal.SIGKILL):
         self.process.send_signal(how)

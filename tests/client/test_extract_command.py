@@ -2,7 +2,6 @@ import json
 import os
 import signal
 import subprocess
-import time
 
 import h5py
 import numpy as np
@@ -10,11 +9,10 @@ import pytest
 from PIL import Image
 
 import howdeep
+from benchmarks.harness.holding import Hold, howdeep_after
 from benchmarks.harness.photos import write_photos
-from benchmarks.harness.processes import HOWDEEP
 from benchmarks.harness.processes import howdeep as command
 from benchmarks.memory import peak_megabytes
-from howdeep.resuming import PartialOutput
 from howdeep_extractor.engines.devices import find_device
 from howdeep_extractor.engines.fused_engine import FusedEngine
 from howdeep_proto.errors import InputError
@@ -117,10 +115,11 @@ def test_an_interrupted_run_resumes_with_no_cache(how, tmp_path, monkeypatch):
         os.link(images / "a.png", images / f"{number}.png")
     out = tmp_path / "out" / "f.npz"
     arguments = ["extract", images, "--model", "pixels", "--units", "9", "--out", out]
-    process = subprocess.Popen([*HOWDEEP, *arguments], stderr=subprocess.PIPE, text=True)
-    partial = PartialOutput(out.with_name("f.npz.partial"), ".npz", [])
-    while not partial.holds_rows() and process.poll() is None:
-        time.sleep(0.002)
+    # The layout and two batches are in the journal, and a third is in the draft alone.
+    noting = Hold("howdeep.resuming:PartialOutput._note", tmp_path, calls=3)
+    held = [*howdeep_after(noting.script), *arguments]
+    process = subprocess.Popen(held, stderr=subprocess.PIPE, text=True)
+    noting.wait_for(process)
     process.send_signal(how)
     said = process.communicate()[1]
     assert how == signal.SIGKILL or (process.returncode == 143 and "A rerun goes on" in said)

@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from benchmarks.harness.processes import service
+from benchmarks.harness.holding import Hold, prepared
 from tests.analysis.studies import draw_classes
 
 
@@ -17,8 +17,9 @@ def lab(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def server(tmp_path_factory):
-    """An analysis service with its own home and its own extractor."""
+    """An analysis service with its own home and its own extractor. `ending` can hold jobs."""
     home = tmp_path_factory.mktemp("server")
-    with service("analysis", HOWDEEP_HOME=home) as running:
-        running.home = home
+    ending = Hold("howdeep_analysis.pipeline.write_tables", tmp_path_factory.mktemp("hold"))
+    with prepared("analysis", ending.script, HOWDEEP_HOME=home) as running:
+        running.home, running.ending = home, ending
         yield running

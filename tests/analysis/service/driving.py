@@ -2,11 +2,10 @@
 
 import hashlib
 import subprocess
-import time
 
 import httpx
 
-from benchmarks.harness.processes import HOWDEEP
+from benchmarks.harness.processes import HOWDEEP, until
 from tests.analysis.studies import QUICK
 
 BRIEF = QUICK | {"extra_seeds": 0}
@@ -43,15 +42,6 @@ def submit(url, body):
 
 def get(url, path):
     return httpx.get(f"{url}{path}", timeout=60).raise_for_status().json()
-
-
-def until(condition, seconds=120):
-    """The first true value of `condition()`."""
-    deadline = time.monotonic() + seconds
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "waited in vain"
-        time.sleep(0.05)
-    return value
 
 
 def ended(url, job):

@@ -12,13 +12,13 @@ import pytest
 import torch
 import torchvision
 
-from benchmarks.harness.processes import howdeep
+from benchmarks.harness.processes import howdeep, until
 from howdeep import HowdeepError, analyze, extract
 from howdeep.commands.jobs import fetch
 from howdeep.remote.jobs import JobClient
 from howdeep_extractor.models import own_models
 from howdeep_extractor.models.importing import add_model
-from tests.analysis.service.driving import BRIEF, ENDLESS, flags, get, start_analysis, steps, until
+from tests.analysis.service.driving import BRIEF, ENDLESS, flags, get, start_analysis, steps
 from tests.analysis.studies import contents, draw_classes
 
 

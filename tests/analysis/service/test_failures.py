@@ -5,7 +5,6 @@ import os
 import shutil
 import signal
 import subprocess
-import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
@@ -15,14 +14,8 @@ import httpx
 import psutil
 import pytest
 
-from benchmarks.harness.processes import (
-    HOWDEEP,
-    Server,
-    free_port,
-    missing,
-    nginx,
-    service,
-)
+from benchmarks.harness.holding import Hold, prepared
+from benchmarks.harness.processes import Server, free_port, missing, nginx, service, until
 from howdeep import HowdeepError, analyze
 from howdeep.remote.connection import Connection
 from howdeep.remote.extractor import RemoteExtractor
@@ -32,13 +25,7 @@ from howdeep_proto.contract.features import EXTRACTOR_SERVICE
 from howdeep_proto.errors import OutOfMemoryError
 from howdeep_proto.progress import silent
 from howdeep_proto.settings import Settings
-from tests.analysis.service.driving import (
-    ended,
-    get,
-    submission,
-    submit,
-    until,
-)
+from tests.analysis.service.driving import ended, get, steps, submission, submit
 from tests.analysis.studies import QUICK
 
 DELORME = QUICK | {"model": "untrained:alexnet", "layers": "conv1,conv2", "extra_seeds": 0}
@@ -46,44 +33,8 @@ NETWORK = "howdeep_extractor.engines.fused_engine:FusedEngine.run"
 STORING = "howdeep_analysis.scoring.stored:StoredReadouts.put"
 IMPATIENT = """
 from howdeep_analysis.service import job_queue
-job_queue.ROUND_S, job_queue.MAX_RESUMES, job_queue.DATABASE_PATIENCE_S = 0.3, 2, 4
+job_queue.ROUND_S, job_queue.MAX_RESUMES, job_queue.DATABASE_PATIENCE_S = 0.5, 2, 4
 """
-HOLDING = """
-import itertools, pathlib, pkgutil, time
-owner, calls = pkgutil.resolve_name({owner!r}), itertools.count(1)
-def held(*arguments, method=owner.{method}):
-    call = next(calls)
-    while call > (allowed := int(pathlib.Path({file!r}).read_text() or 0)):
-        print("Held after", allowed, "calls.", flush=True)
-        time.sleep(0.05)
-    return method(*arguments)
-owner.{method} = held
-"""
-
-
-class Hold:
-    """Lets each process call a method only so often, so that a kill finds the work half done."""
-
-    def __init__(self, method, folder, calls):
-        owner, _, method = method.rpartition(".")
-        self._file = folder / f"calls of {method}"
-        self.script = HOLDING.format(owner=owner, method=method, file=str(self._file))
-        self.allow(calls)
-
-    def allow(self, calls=10**9):
-        self._calls = calls
-        self._file.write_text(str(calls))
-
-    def wait_for(self, server):
-        until(lambda: f"Held after {self._calls} calls." in server.log())
-
-
-def prepared(name, script, **env):
-    """A service that runs `script` first."""
-    server = service(name, **env)
-    script += "from howdeep.cli import main; main()"
-    server.command[: len(HOWDEEP)] = [sys.executable, "-c", script]
-    return server
 
 
 def restart(*servers):
@@ -105,16 +56,16 @@ def test_delorme_while_redis_the_extractor_and_the_service_are_killed(delorme, r
         ThreadPoolExecutor() as pool,
     ):
         client = pool.submit(analyze, images, trials, server=analysis.url, **DELORME)
-        network.wait_for(extractor)
+        network.wait_for(extractor.process)
         [job] = (job["id"] for job in get(analysis.url, "/jobs")["jobs"])
         restart(redis)
         network.allow(12)
-        network.wait_for(extractor)
+        network.wait_for(extractor.process)
         extractor.kill()
         network.allow()
         extractor.start()
 
-        storing.wait_for(analysis)
+        storing.wait_for(analysis.process)
         extractor.kill()
         analysis.kill()
         # Packed in another way, they would change if they were computed again.
@@ -212,7 +163,7 @@ def test_two_extractors_and_two_workers_lose_one_of_each(lab, redis, tmp_path):
         front = start(nginx(workers, tmp_path / "workers"))
 
         jobs = [submit(front.url, submission(front.url, lab, options(seed))) for seed in range(4)]
-        storing.wait_for(workers[0])
+        storing.wait_for(workers[0].process)
         (interrupted,) = running_on(workers[0])
         restart(workers[0], extractors[0])
         storing.allow()
@@ -225,6 +176,8 @@ def test_two_extractors_and_two_workers_lose_one_of_each(lab, redis, tmp_path):
         jobs.append(submit(front.url, submission(front.url, lab, options(4))))
         (frozen,) = until(lambda: [it for it in workers if f"Job {jobs[-1]} starts" in it.log()])
         (other,) = set(workers) - {frozen}
+        storing.wait_for(frozen.process)
+        until(lambda: steps(front.url, jobs[-1], "Readouts of pixels") is not None)
         frozen.process.send_signal(signal.SIGSTOP)
         until(lambda: f"Job {jobs[-1]} starts" in other.log())
         frozen.process.send_signal(signal.SIGCONT)

@@ -9,6 +9,7 @@ import psutil
 import pytest
 
 import howdeep
+from benchmarks.harness.processes import until
 from tests.analysis.service.driving import (
     BRIEF,
     ENDLESS,
@@ -18,7 +19,6 @@ from tests.analysis.service.driving import (
     steps,
     submission,
     submit,
-    until,
     upload,
 )
 

@@ -37,8 +37,12 @@ def test_a_job_is_followed_from_the_queue_to_its_report(server, lab, page):
     page.locator("article", has_text=job).get_by_role("link").click()
     expect(page.locator("h1")).to_contain_text("queued")
 
-    httpx.delete(f"{server.url}/jobs/{blocker}").raise_for_status()
-    expect(page.locator("progress").first).to_be_visible()
+    server.ending.allow(0)
+    try:
+        httpx.delete(f"{server.url}/jobs/{blocker}").raise_for_status()
+        expect(page.locator("progress").first).to_be_visible()
+    finally:
+        server.ending.allow()
     report = page.frame_locator("iframe").locator("body")
     expect(report).to_contain_text("pixels")
     assert report.evaluate("origin") == "null", "it has none of the service's rights"

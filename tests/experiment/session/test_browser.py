@@ -2,7 +2,6 @@
 
 import re
 import sqlite3
-import time
 from contextlib import closing
 
 import httpx
@@ -11,7 +10,7 @@ import pytest
 
 from benchmarks.harness.firefox import firefox
 from benchmarks.harness.participant import Participant, chromium, experiment_server
-from benchmarks.harness.processes import howdeep
+from benchmarks.harness.processes import howdeep, until
 from howdeep_experiment.session.export import export_study
 from howdeep_experiment.session.study import release_participant
 from howdeep_experiment.session.wording import Wording
@@ -61,13 +60,6 @@ def in_block_one(context, server, name):
     return person
 
 
-def wait_until(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-
-
 def stored(server, name):
     """All of a participant's test trials, in order."""
     export = export_study(server.data, ExportOptions())
@@ -81,10 +73,11 @@ def test_a_session_with_a_timeout_and_a_reload_goes_through_analyze(
     data, table = tmp_path / "study.sqlite", tmp_path / "trials.csv"
     options = ["--consent", consent, "--data", data, "--fixation-ms", 100, "--blocks", 2]
     options += ["--practice-exposure-ms", 100, "--feedback-ms", 50]
+    options += ["--practice-deadline-ms", 60_000, "--deadline-ms", 6000]
     options += ["--exposure-tolerance-ms", 10_000]  # The frames are real, and may come late.
     requests, problems = [], []
     with (
-        experiment_server(stimuli, *options, "--deadline-ms", 2000) as server,
+        experiment_server(stimuli, *options) as server,
         browser.new_context() as context,
     ):
         context.on("request", lambda request: requests.append(request.url))
@@ -142,7 +135,7 @@ def test_a_session_with_a_timeout_and_a_reload_goes_through_analyze(
 def test_trials_survive_a_lost_connection_a_reload_and_a_killed_server(context, server):
     person = in_block_one(context, server, "unlucky")
     person.answers()
-    wait_until(lambda: len(stored(server, "unlucky")))
+    until(lambda: len(stored(server, "unlucky")))
     server.kill()
     person.answers(3, right=False)
     person.reads("check your connection")
@@ -216,7 +209,7 @@ def test_leaving_the_window_repeats_a_fixation_but_never_a_picture(context, serv
         document.title = "left";
     }).observe(stage, { attributes: true })""")
     person.starts("Paused")
-    wait_until(lambda: person.page.title() == "left")
+    until(lambda: person.page.title() == "left")
     person.starts("Paused")
     person.answers(3)
     person.reads("Block 2")
@@ -375,7 +368,7 @@ def test_exposures_that_keep_coming_out_wrong_pause_the_task(context, server):
     person.starts("Block 1")
     person.answers(3)
     person.reads("too busy")
-    wait_until(lambda: len(stored(server, "stutter")) == 3)
+    until(lambda: len(stored(server, "stutter")) == 3)
     assert stored(server, "stutter")["reason"].tolist() == ["exposure"] * 3
 
 

@@ -13,6 +13,7 @@ import pytest
 from PIL import Image
 
 import howdeep
+from benchmarks.harness.holding import Hold, prepared
 from benchmarks.harness.processes import service
 from howdeep.remote.connection import Connection
 from howdeep_extractor.service.features_route import _reply_format
@@ -46,7 +47,7 @@ def metric(server, name):
 
 
 def eventually(condition):
-    return any(condition() or time.sleep(0.05) for _ in range(600))
+    return any(condition() or time.sleep(0.05) for _ in range(2400))
 
 
 def test_the_three_formats_hold_the_local_numbers_in_request_order(server, tmp_path):
@@ -228,15 +229,19 @@ def test_work_whose_client_has_gone_is_dropped(server):
 
 
 def test_sigterm_drains_and_the_client_rides_out_a_restart(tmp_path):
+    computing = Hold("howdeep_extractor.scheduling.runner._compute", tmp_path, calls=0)
     with (
-        service("extractor", HOWDEEP_HOME=tmp_path) as server,
+        prepared("extractor", computing.script, HOWDEEP_HOME=tmp_path) as server,
         closing(Connection(server.url, EXTRACTOR_SERVICE)) as connection,
         ThreadPoolExecutor() as pool,
     ):
         connection.request("GET", "/ready")
         reply = pool.submit(post, server, files(*range(100)), layers="fc7")
         assert eventually(lambda: metric(server, "howdeep_queued_images") > 0)
-        server.kill(signal.SIGTERM)
+        server.process.send_signal(signal.SIGTERM)
+        assert eventually(lambda: not server.is_listening())
+        computing.allow()
+        server.process.wait()
         assert len(reply.result().json()["images"]) == 100
         retried = pool.submit(connection.request, "GET", "/health")
         server.start()

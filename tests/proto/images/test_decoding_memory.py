@@ -1,11 +1,11 @@
 import subprocess
 import sys
-import threading
 from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 from PIL import Image
 
+from benchmarks.harness.processes import until
 from howdeep_proto.errors import InputError, TooLargeError
 from howdeep_proto.images import decoding_memory
 from howdeep_proto.images.decoding_memory import Allowance
@@ -97,17 +97,15 @@ def test_large_images_take_turns_and_hold_up_no_ordinary_one(monkeypatch):
 
 
 def test_small_takers_do_not_overtake_a_large_one():
-    allowance, order, is_asking = Allowance(10), [], threading.Event()
+    allowance, order = Allowance(10), []
 
     def take(size):
-        is_asking.set()
         with allowance.taking(size):
             order.append(size)
 
     with ThreadPoolExecutor() as pool, allowance.taking(5):
-        large = pool.submit(take, 10)
-        is_asking.wait()
-        wait([large], 0.2)
+        pool.submit(take, 10)
+        until(allowance._turn.locked)
         wait([pool.submit(take, 1)], 0.1)
     assert order == [10, 1]
 

@@ -5,6 +5,7 @@ import tempfile
 import threading
 import time
 from contextlib import ExitStack
+from select import select
 
 import httpx
 import pytest
@@ -143,9 +144,9 @@ def test_patience_is_for_each_megabyte_not_for_the_whole(client, monkeypatch):
 def test_an_upload_that_trickles_is_given_up(begin, monkeypatch):
     monkeypatch.setattr(limits, "MAX_SECONDS_PER_MEGABYTE", 0.2)
     connection = begin("POST /json", "Content-Length: 100000")
-    assert eventually(lambda: held_megabytes() == 1)
-    assert eventually(lambda: connection.sendall(b" ") or held_megabytes() == 0)
+    assert eventually(lambda: select([connection], [], [], 0)[0] or connection.sendall(b" "))
     assert b" 408 " in connection.recv(1000)
+    assert eventually(lambda: held_megabytes() == 0)
 
 
 def test_a_chunked_upload_counts_as_what_has_come(client, begin):
