@@ -68,10 +68,21 @@ class Storm:
     has_costly_habits: bool = True
     most_batches: float = 10
     """Within which the polite user must have 99% of the answers."""
+    env: dict[str, object] = field(default_factory=dict)
+    """Of the services."""
 
 
-SHORT = Storm(8, 2, 3_000, other_models=(), has_costly_habits=False, most_batches=100)
-"""For CI, which shares its cores with other tests."""
+SHORT = Storm(
+    8,
+    2,
+    3_000,
+    other_models=(),
+    has_costly_habits=False,
+    most_batches=100,
+    env={"MALLOC_MMAP_THRESHOLD_": 2**17},
+)
+"""For CI, which shares its cores with other tests. Freed memory leaves the services here: what
+malloc would keep for later still grows in the first seconds, and that would look like a leak."""
 
 
 @dataclass
@@ -177,11 +188,11 @@ def held_bytes(server) -> float:
     return float(re.search(r"^howdeep_held_bytes (\S+)", metrics, re.M)[1])
 
 
-def start_servers(stack: ExitStack, home: Path) -> tuple[Server, list[Server]]:
+def start_servers(stack: ExitStack, home: Path, storm: Storm) -> tuple[Server, list[Server]]:
     """Redis, and the extractor and the analysis service."""
     redis = redis_server("--maxmemory", "200mb", "--maxmemory-policy", "allkeys-lru")
     env = {f"HOWDEEP_{name.upper()}_GB": cap for name, cap in DISK_CAPS_GB.items()}
-    env |= {"HOWDEEP_HOME": home, "HOWDEEP_MODELS_GB": MODELS_GB}
+    env |= {"HOWDEEP_HOME": home, "HOWDEEP_MODELS_GB": MODELS_GB} | storm.env
     stack.enter_context(redis)
     extractor = stack.enter_context(service("extractor", **env, HOWDEEP_REDIS_URL=redis.url))
     analysis = stack.enter_context(service("analysis", **env, HOWDEEP_EXTRACTOR_URL=extractor.url))
@@ -217,7 +228,7 @@ def run(storm: Storm) -> Outcome:
         polite = stack.enter_context(ProcessPoolExecutor(1, multiprocessing.get_context("spawn")))
         polite.submit(be_polite, 0, None, 0)  # Starts its process.
         threads = stack.enter_context(ThreadPoolExecutor(USERS))
-        redis, services = start_servers(stack, home)
+        redis, services = start_servers(stack, home, storm)
         scene = set_scene(storm, home / "scene", *services)
         with User(0, scene, 0) as user:
             outcome.batch_s = min(user.times_new_images(32) for _ in range(3))
