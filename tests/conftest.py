@@ -1,12 +1,21 @@
+import gc
 import os
+import sys
 from pathlib import Path
 
 import pytest
-from hypothesis import settings
+from hypothesis import HealthCheck, settings
 
 from benchmarks.harness.processes import missing, redis_server
 
-settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    max_examples=50,
+    database=None,
+    suppress_health_check=[HealthCheck.too_slow],
+)
 settings.load_profile("seeded")
 
 
@@ -16,6 +25,18 @@ def pytest_collection_modifyitems(items):
     joins = {"test_commands": "test_delorme", "test_figures": "test_page"}
     for item in items:
         item.add_marker(pytest.mark.xdist_group(joins.get(item.path.stem, item.path.stem)))
+
+
+def pytest_collection_finish():
+    """Each search for garbage among the imported libraries would stall the tests' own servers."""
+    gc.freeze()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup():
+    """A new module's weights come from torch's own generator, which starts anywhere."""
+    if torch := sys.modules.get("torch"):
+        torch.manual_seed(0)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -117,7 +117,7 @@ def test_damage_and_ambiguity_name_their_cause(read, content, message):
         read(content)
 
 
-@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow])
 @given(st.integers(0, len(CLEAN)), st.integers(0, 9), st.text(',;"\n\0[{<=x1 ', max_size=4))
 def test_a_mangled_file_is_read_or_refused_but_never_crashes(read, start, length, text):
     with suppress(HowdeepError):
@@ -125,7 +125,10 @@ def test_a_mangled_file_is_read_or_refused_but_never_crashes(read, start, length
         assert table["correct"].isna().equals(table["timeout"])
 
 
-@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=20)
+@settings(
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+    max_examples=20,
+)
 @given(st.text("aÉÖ€åкошка猫", min_size=1), st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]))
 def test_names_survive_in_any_script(read, name, encoding):
     file = f"participant,image,correct\n{name},{name}.jpg,1\n".encode(encoding)
