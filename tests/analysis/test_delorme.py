@@ -7,18 +7,16 @@ import pytest
 
 from benchmarks.harness.processes import howdeep
 from howdeep import analyze
-from tests.analysis.studies import images_computed
+from tests.analysis.studies import images_computed, only_svg
 
-
-def run(delorme, out, *flags):
-    arguments = delorme / "images", delorme / "trials.csv", "--model", "vgg16", "--out", out
-    return howdeep("analyze", *arguments, *flags)
+ONE_SAMPLE = {"unit_samples": 1, "pixels": False, "draws": 200}
 
 
 @pytest.fixture(scope="module")
 def cross_fitted(delorme, tmp_path_factory):
     out = tmp_path_factory.mktemp("delorme") / "out"
-    return out, run(delorme, out)
+    arguments = delorme / "images", delorme / "trials.csv", "--model", "vgg16", "--out", out
+    return out, howdeep("analyze", *arguments)
 
 
 def test_every_layer_matches_the_reference(delorme, cross_fitted):
@@ -26,8 +24,7 @@ def test_every_layer_matches_the_reference(delorme, cross_fitted):
     reference, averaged = map(
         pd.read_csv, (delorme / "reference.csv", cross_fitted[0] / "layers.csv")
     )
-    options = {"unit_samples": 1, "pixels": False, "draws": 200}
-    single = analyze(delorme / "images", delorme / "trials.csv", **options).layers
+    single = analyze(delorme / "images", delorme / "trials.csv", **ONE_SAMPLE).layers
     assert single["accuracy"].tolist() == pytest.approx(reference["accuracy"].tolist(), abs=0.04)
     assert (averaged["accuracy"] > reference["accuracy"] - 0.04).all()
     for ours in (single, averaged):
@@ -67,8 +64,15 @@ def test_a_second_run_runs_no_network_and_gives_the_same(delorme, cross_fitted):
     assert again.results == json.loads((cross_fitted[0] / "results.json").read_text())
 
 
+@only_svg()
 def test_a_training_folder_with_few_animals(delorme, tmp_path):
-    run(delorme, tmp_path, "--train", delorme / "train")
+    analyze(
+        delorme / "images",
+        delorme / "trials.csv",
+        train=delorme / "train",
+        out=tmp_path,
+        **ONE_SAMPLE,
+    )
     layers = pd.read_csv(tmp_path / "layers.csv").set_index("layer")
     assert len(layers) == 15
     assert layers.loc["conv1_1", "accuracy"] < 0.8 < 0.88 < layers.loc["fc7", "accuracy"]

@@ -8,7 +8,7 @@ from scipy.stats import spearmanr
 from howdeep import HowdeepError, analyze
 from howdeep_analysis.report.page import redraw
 from tests.analysis.agreement.test_questions import partial_spearman
-from tests.analysis.studies import QUICK, contents, images_computed
+from tests.analysis.studies import QUICK, contents, images_computed, only_svg
 
 
 def covariates_of(study):
@@ -16,6 +16,7 @@ def covariates_of(study):
     return pd.DataFrame({"image": names, "size": np.random.default_rng(0).random(len(names))})
 
 
+@only_svg()
 def test_every_output_says_what_rho_is(study, tmp_path):
     covariates = covariates_of(study)
     covariates[::-1].to_csv(tmp_path / "a,b.csv", sep=";", decimal=",")

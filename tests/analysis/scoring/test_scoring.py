@@ -94,7 +94,10 @@ def test_no_appearance_is_taken_where_no_family_is_looked_for(score, monkeypatch
 
 
 def test_whatever_changes_the_scores_misses(score, source, stimuli, tmp_path):
-    score()
+    def score_one_layer(spec=None, **change):
+        score(spec={"layers": "strong"} | (spec or {}), **change)
+
+    score_one_layer()
     options = {"classifier": "logistic", "c_grid": "1", "c_rule": "best", "folds": 2}
     options |= {"fold_repeats": 2, "c_folds": 2, "fold_seed": 1, "copies": "exact"}
     options |= {"unit_samples": 2, "group_pattern": "none"}
@@ -107,10 +110,10 @@ def test_whatever_changes_the_scores_misses(score, source, stimuli, tmp_path):
         {"stimuli": write_images(tmp_path / "same-names", 40, 2)},
     ]
     for change in changes:
-        score(**change)
+        score_one_layer(**change)
     for field in ("weights_sha256", "precision", "decoder", "engine"):
         source.origin = {field: "other"}
-        score()
+        score_one_layer()
     assert len(source.passes) == 1 + len(changes) + 4
 
 

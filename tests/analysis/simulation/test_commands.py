@@ -15,6 +15,7 @@ from howdeep_proto.errors import HowdeepError
 from howdeep_proto.images.folders import scan_folder
 from howdeep_proto.options.features import LayerRef
 from howdeep_proto.options.trials import TrialOptions
+from tests.analysis.studies import only_svg
 
 
 def run(*arguments):
@@ -109,7 +110,8 @@ def test_demo_finds_its_layer_and_runs_twice(tmp_path):
     assert (verdict["peak"], verdict["finding"]) == (demo.LAYER, "drop")
 
     (folder / "mine.txt").write_text("kept")
-    demo.demo(out=folder)
+    with only_svg():
+        demo.demo(out=folder)
     assert read_analysis(folder / "analysis").layers.equals(first.layers)
     assert (folder / "mine.txt").exists()
 
