@@ -17,9 +17,17 @@ def lab(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def server(tmp_path_factory):
-    """An analysis service with its own home and its own extractor. `ending` can hold jobs."""
+    """An analysis service with its own home and its own extractor."""
     home = tmp_path_factory.mktemp("server")
     ending = Hold("howdeep_analysis.pipeline.write_tables", tmp_path_factory.mktemp("hold"))
     with prepared("analysis", ending.script, HOWDEEP_HOME=home) as running:
         running.home, running.ending = home, ending
         yield running
+
+
+@pytest.fixture
+def held(server):
+    """The server's jobs stop after their statistics, until `held.allow()`."""
+    server.ending.allow(0)
+    yield server.ending
+    server.ending.allow()

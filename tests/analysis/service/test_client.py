@@ -18,7 +18,7 @@ from howdeep.commands.jobs import fetch
 from howdeep.remote.jobs import JobClient
 from howdeep_extractor.models import own_models
 from howdeep_extractor.models.importing import add_model
-from tests.analysis.service.driving import BRIEF, ENDLESS, flags, get, start_analysis, steps
+from tests.analysis.service.driving import BRIEF, flags, get, start_analysis, steps
 from tests.analysis.studies import contents, draw_classes
 
 
@@ -143,10 +143,11 @@ def test_a_database_that_is_being_written_is_not_sent_in_part(server, lab, tmp_p
             analyze(lab.images, tmp_path / "live.db", server=server.url, **BRIEF)
 
 
-def test_ctrl_c_leaves_the_job_running_and_shows_the_way_back(server, lab, tmp_path):
+def test_ctrl_c_leaves_the_job_running_and_shows_the_way_back(server, held, lab, tmp_path):
     out = tmp_path / "my results"
-    endless, blocker = start_analysis(server.url, lab.images, lab.trials, tmp_path / "a", ENDLESS)
-    until(lambda: steps(server.url, blocker, "Readouts of pixels") is not None)
+    options = BRIEF | {"note": "in the way"}
+    other, blocker = start_analysis(server.url, lab.images, lab.trials, tmp_path / "a", options)
+    until(lambda: steps(server.url, blocker, "Statistics"))
     client, job = start_analysis(server.url, lab.images, lab.trials, out, BRIEF | {"seed": 8})
     until(lambda: f"GET '/jobs/{job}'" in server.log())
     client.send_signal(signal.SIGINT)
@@ -155,9 +156,10 @@ def test_ctrl_c_leaves_the_job_running_and_shows_the_way_back(server, lab, tmp_p
 
     listed = howdeep("jobs", "--server", server.url).stdout
     assert re.search(f"{job} .* queued", listed)
-    assert re.search(f"{blocker} .* running +Readouts of pixels: ", listed)
+    assert re.search(f"{blocker} .* running +Statistics: ", listed)
     howdeep("jobs", "cancel", blocker, "--server", server.url)
-    assert "was cancelled" in endless.communicate()[1] and endless.returncode == 1
+    assert "was cancelled" in other.communicate()[1] and other.returncode == 1
+    held.allow()
 
     howdeep(*shlex.split(re.search("howdeep (jobs .*)", said)[1]))
     assert (out / "report.html").exists()

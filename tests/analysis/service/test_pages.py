@@ -28,7 +28,7 @@ def test_programs_still_get_json(server):
     assert "no job" in httpx.get(f"{server.url}/jobs/{'0' * 12}").json()["detail"]
 
 
-def test_a_job_is_followed_from_the_queue_to_its_report(server, lab, page):
+def test_a_job_is_followed_from_the_queue_to_its_report(server, held, lab, page):
     blocker = submit(server.url, submission(server.url, lab, ENDLESS))
     job = submit(server.url, submission(server.url, lab, BRIEF | {"seed": 4}, draw=True))
     page.goto(server.url)
@@ -37,12 +37,9 @@ def test_a_job_is_followed_from_the_queue_to_its_report(server, lab, page):
     page.locator("article", has_text=job).get_by_role("link").click()
     expect(page.locator("h1")).to_contain_text("queued")
 
-    server.ending.allow(0)
-    try:
-        httpx.delete(f"{server.url}/jobs/{blocker}").raise_for_status()
-        expect(page.locator("progress").first).to_be_visible()
-    finally:
-        server.ending.allow()
+    httpx.delete(f"{server.url}/jobs/{blocker}").raise_for_status()
+    expect(page.locator("progress").first).to_be_visible()
+    held.allow()
     report = page.frame_locator("iframe").locator("body")
     expect(report).to_contain_text("pixels")
     assert report.evaluate("origin") == "null", "it has none of the service's rights"
