@@ -13,7 +13,8 @@ from howdeep_analysis.trials.reader import read_trials
 from howdeep_proto.analysis_folder import read_analysis
 from howdeep_proto.errors import HowdeepError
 from howdeep_proto.images.folders import scan_folder
-from howdeep_proto.options.features import LayerRef
+from howdeep_proto.options.features import FeatureSpec, LayerRef
+from howdeep_proto.options.readout import ReadoutOptions
 from howdeep_proto.options.trials import TrialOptions
 from tests.analysis.studies import only_svg
 
@@ -34,10 +35,20 @@ PLANTED = ["conv1_2", "conv4_1", "fc6"]
 
 @pytest.fixture(scope="module")
 def photographs(delorme):
-    """With all the observers' units in the cache, from one pass."""
-    layers = [f"{name}@5" for name in PLANTED]
-    layers += [str(LayerRef("conv5_1", MOST_UNITS, 5).replicate(number)) for number in range(8)]
-    howdeep.extract(delorme / "images", layers=layers, units=MOST_UNITS)
+    """With the units of the observers and of the analysis in the cache, from one pass."""
+
+    def samples(name, seed, count):
+        return [str(LayerRef(name, 1, seed).replicate(number)) for number in range(count)]
+
+    def layer_ref(spec, text):  # A request has one number of units for all its layers.
+        return LayerRef.parse(text, MOST_UNITS if text in observed else spec.units, spec.seed)
+
+    observed = [*(f"{name}@5" for name in PLANTED), *samples("conv5_1", 5, 8)]
+    names = pd.read_csv(delorme / "reference.csv")["layer"]
+    analysed = [it for name in names for it in samples(name, 0, ReadoutOptions().unit_samples)]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(FeatureSpec, "layer_ref", layer_ref)
+        howdeep.extract(delorme / "images", layers=observed + analysed)
     return delorme / "images"
 
 
