@@ -11,7 +11,7 @@ from safetensors.torch import load_file, save_file
 
 from howdeep_extractor.engines.choice import open_engine
 from howdeep_extractor.kernels import direct
-from howdeep_extractor.models import weights
+from howdeep_extractor.models import downloads
 from howdeep_extractor.models.catalogue import find_network
 from howdeep_proto.contract.sampling import Tap
 from howdeep_proto.settings import Settings
@@ -84,7 +84,7 @@ def network_and_truth(request, home, tmp_path_factory):
             stored["pre_logits.fc1.weight"] = state["classifier.0.weight"].view(4096, 512, 7, 7)
             save_file(stored, repository / "snapshots" / "0" / "model.safetensors")
         yield find_network(name, home), plain_torch(name, state)
-    weights.fetch.cache_clear()
+    downloads.fetch.cache_clear()
 
 
 @pytest.mark.parametrize(
