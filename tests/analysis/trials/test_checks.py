@@ -324,3 +324,17 @@ def test_the_advice_leads_from_delormes_events_to_the_corrected_table(delorme):
     whole = read_trials(delorme / "bids", TrialOptions(**options, repeats="first"), images)
     corrected = read_trials(delorme / "trials.csv", TrialOptions(), images)
     assert whole.table.equals(corrected.table)
+
+
+def test_a_file_that_marks_its_timeouts_is_believed_about_its_slow_errors(read):
+    rows = ["participant,image,response,correct,rt,timeout"]
+    rows += [f"1,{number}.jpg,f,1,{400 + number},0" for number in range(4)]
+    rows += [f"1,slow{number}.jpg,j,0,800,0" for number in range(3)]
+    with pytest.raises(InputError, match="--no-response=j"):
+        read("\n".join(rows))
+    rows += ["1,late.jpg,,,,1"]
+    table = read("\n".join(rows)).table
+    assert table["timeout"].tolist() == [False] * 7 + [True]
+    assert table["correct"].tolist()[:7] == [1] * 4 + [0] * 3
+    with pytest.raises(InputError, match="--no-response=x"):
+        read("\n".join([*rows, "1,untimed.jpg,x,0,,0"]))

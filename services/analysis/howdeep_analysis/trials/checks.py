@@ -133,9 +133,11 @@ def check_disguised_timeouts(
 ) -> None:
     """A code for no response that would pass for a key, or a deadline that would pass for an RT."""
     without_timeouts = ~rows["file"].isin(rows["file"][silent])[~silent]
+    marks_timeouts = rows["file"].isin(rows["file"][rows["timeout"] == 1])[~silent]
     rows = rows[~silent]
     right, rt = rows["correct"] == 1, rows["rt"]
     slowest = (rt >= _NEAR_MAXIMUM * rt.max()) & (rt > rt.median())
+    slowest &= ~marks_timeouts  # Such a file has said that these were in time.
     if right.any() and options.no_response != ("none",):
         facts = pd.DataFrame({"right": right, "slowest": slowest, "untimed": rt.isna()})
         by_code = facts[rows["has_response"]].groupby(rows["response"])
