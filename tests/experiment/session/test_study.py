@@ -35,6 +35,12 @@ from howdeep_proto.options.trials import TrialOptions
 VERSION_1 = Path(__file__).with_name("version_1")
 
 
+@pytest.fixture(autouse=True)
+def seeded_plans(monkeypatch):
+    random = Random(0)
+    monkeypatch.setattr("howdeep_experiment.session.study.SystemRandom", lambda: random)
+
+
 @pytest.fixture
 def data(tmp_path):
     return tmp_path / "study.sqlite"
