@@ -3,7 +3,6 @@ import io
 import re
 import signal
 import socket
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -14,7 +13,7 @@ from PIL import Image
 
 import howdeep
 from benchmarks.harness.holding import Hold, prepared
-from benchmarks.harness.processes import service
+from benchmarks.harness.processes import service, until
 from howdeep.remote.connection import Connection
 from howdeep_extractor.service.features_route import _reply_format
 from howdeep_proto.contract import features_pb2, wire
@@ -44,10 +43,6 @@ def post(server, parts, accept="*/*", timeout=120, **fields):
 def metric(server, name):
     found = re.search(rf"^{re.escape(name)} (\S+)", httpx.get(f"{server.url}/metrics").text, re.M)
     return float(found[1]) if found else 0
-
-
-def eventually(condition):
-    return any(condition() or time.sleep(0.05) for _ in range(2400))
 
 
 def test_the_three_formats_hold_the_local_numbers_in_request_order(server, tmp_path):
@@ -80,7 +75,7 @@ def test_the_three_formats_hold_the_local_numbers_in_request_order(server, tmp_p
         assert layer.values == expected.tobytes()
     assert wire.FeaturesReply(**as_json.json()).provenance == local.provenance
     assert re.search("compute;dur=.*total;dur=", as_json.headers["Server-Timing"])
-    assert eventually(lambda: "POST '/features' 200" in server.log())
+    assert until(lambda: "POST '/features' 200" in server.log())
 
 
 @pytest.mark.parametrize(
@@ -223,8 +218,8 @@ def test_work_whose_client_has_gone_is_dropped(server):
     with socket.create_connection(("127.0.0.1", server.port)) as connection:
         head = f"POST /features HTTP/1.1\r\nHost: localhost\r\nContent-Type: {kind}"
         connection.sendall(f"{head}\r\nContent-Length: {len(body)}\r\n\r\n".encode() + body)
-        assert eventually(lambda: metric(server, "howdeep_queued_images") > 0)
-    assert eventually(lambda: metric(server, "howdeep_queued_images") == 0)
+        assert until(lambda: metric(server, "howdeep_queued_images") > 0)
+    assert until(lambda: metric(server, "howdeep_queued_images") == 0)
     assert metric(server, "howdeep_images_computed_total") - before < 200
 
 
@@ -237,9 +232,9 @@ def test_sigterm_drains_and_the_client_rides_out_a_restart(tmp_path):
     ):
         connection.request("GET", "/ready")
         reply = pool.submit(post, server, files(*range(100)), layers="fc7")
-        assert eventually(lambda: metric(server, "howdeep_queued_images") > 0)
+        assert until(lambda: metric(server, "howdeep_queued_images") > 0)
         server.process.send_signal(signal.SIGTERM)
-        assert eventually(lambda: not server.is_listening())
+        assert until(lambda: not server.is_listening())
         computing.allow()
         server.process.wait()
         assert len(reply.result().json()["images"]) == 100

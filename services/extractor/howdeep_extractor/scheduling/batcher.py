@@ -33,7 +33,7 @@ class Work:
     """Only work of one group can share a batch."""
     payload: Any
     receivers: list[Callable[[Any], None]]
-    """Each is called with the result or the exception. A Future an image would slow a GPU down."""
+    """Each gets the result or the exception. Futures are too slow for the rate of a GPU."""
     taken: bool = False
 
 
